@@ -1,0 +1,69 @@
+"""How the core is compiled: rules that are inlined, and kernels that are cached on disk."""
+
+import contextlib
+import functools
+import hashlib
+import types as python_types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite.binding as llvm
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# NumPy's error model drops the zero-division branches; a rule needs no wrapper for Python.
+RULE_OPTIONS = {
+    "forceinline": True,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+def rule(function: Function) -> Function:
+    """Mark a small function that compiled callers inline. From Python it stays plain Python."""
+    numba.extending.register_jitable(**RULE_OPTIONS)(function)
+    return function
+
+
+def kernel(function: Function) -> Function:
+    """Mark an entry from Python: GIL-free, compiled on first use for its argument types, cached."""
+    entries: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        signature = tuple(map(numba.typeof, arguments))
+        if signature not in entries:
+            entries[signature] = compiled(function, signature).entry_point
+        return entries[signature](*arguments)
+
+    return call  # type: ignore[return-value]
+
+
+@functools.cache
+def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
+    """Compile one specialisation, or load it from disk, and return Numba's result.
+
+    Each gets a cache file of its own, named after everything that it depends on. Numba alone
+    misses edits to inlined functions in other files, and two processes that add different
+    signatures to one index at once can end up with each other's code.
+    """
+    clone = python_types.FunctionType(function.__code__, function.__globals__, function.__name__)
+    identity = f"{_build_digest()}{signature}".encode()
+    clone.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity).hexdigest()[:20]}"
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(clone)
+    with contextlib.suppress(RuntimeError):  # no writable directory: compile in every process
+        dispatcher.enable_caching()
+    dispatcher.compile(signature)
+    return dispatcher.overloads[signature]
+
+
+@functools.cache
+def _build_digest() -> str:
+    settings = numba.config.BOUNDSCHECK, numba.config.CPU_NAME, llvm.get_host_cpu_name()
+    digest = hashlib.sha256(repr(settings).encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()

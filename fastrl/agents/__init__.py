@@ -1,0 +1,1 @@
+"""Who learns: agents, their schedules, the batch functions and saving."""

@@ -1,0 +1,1 @@
+"""Many runs at once, pictures of them, and the command line."""
