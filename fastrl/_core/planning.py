@@ -1,0 +1,242 @@
+"""Sweeps and graph searches for dynamic programming over sparse rows.
+
+Callers allocate every array, which keeps these kernels quick to compile.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fastrl._core.compiler import kernel, rule
+
+Array = NDArray[Any]
+
+RESTING = -1  # in place of an action: nothing more is ever earned from this state
+UNREACHED = -1
+
+
+class Rows(NamedTuple):
+    """Affine maps of a value vector: row i is reward[i] + Σ weight[k] · v[next_state[k]].
+
+    The sum runs from `offsets[i]` to `offsets[i + 1]`. Indices are unsigned, which spares the
+    inner loop Numba's test for negative ones.
+    """
+
+    offsets: Array
+    weight: Array
+    next_state: Array
+    reward: Array
+
+
+class Predecessors(NamedTuple):
+    """For state s, `pair[offsets[s] : offsets[s + 1]]` are the pairs that can continue to it."""
+
+    offsets: Array
+    pair: Array
+
+
+@rule
+def expectation(rows: Rows, row: int, v: Array) -> float:
+    """Return Σ weight · v[next_state] over one row."""
+    total = 0.0
+    for k in range(rows.offsets[row], rows.offsets[row + 1]):
+        total += rows.weight[k] * v[rows.next_state[k]]
+    return total
+
+
+@rule
+def action_value(rows: Rows, pair: int, gamma: float, v: Array) -> float:
+    """Return r(s, a) + γ Σ p(s' | s, a) v(s') (Sutton and Barto, section 4.2)."""
+    return rows.reward[pair] + gamma * expectation(rows, pair, v)
+
+
+@kernel
+def summarise(
+    offsets: Array,
+    probability: Array,
+    reward: Array,
+    terminated: Array,
+    weight: Array,
+    mean_reward: Array,
+    can_end: Array,
+) -> None:
+    """Fill each outcome's chance of continuing, and each row's mean reward and `can_end`."""
+    for row in range(len(mean_reward)):
+        mean = gross = 0.0
+        ends = False
+        for k in range(offsets[row], offsets[row + 1]):
+            mean += probability[k] * reward[k]
+            gross += abs(probability[k] * reward[k])
+            weight[k] = probability[k] * (not terminated[k])
+            ends |= terminated[k] & (probability[k] > 0)
+        # A fair bet must come to exactly zero, or repeating it would look like endless profit.
+        mean_reward[row] = mean if abs(mean) > 1e-15 * gross else 0.0
+        can_end[row] = ends
+
+
+@kernel
+def back_up(rows: Rows, gamma: float, v: Array, q: Array, best: Array) -> None:
+    """Fill `q[state, action]` from `v`, and `best[state]` with its maximum."""
+    n_states, n_actions = q.shape
+    for state in range(n_states):
+        highest = -math.inf
+        for action in range(n_actions):
+            value = action_value(rows, state * n_actions + action, gamma, v)
+            q[state, action] = value
+            highest = value if value > highest else highest
+        best[state] = highest
+
+
+@kernel
+def improve(
+    rows: Rows, gamma: float, margin: float, backwards: bool, v: Array, policy: Array
+) -> tuple[float, int]:
+    """Make one Bellman sweep in place; return the largest change and how many actions changed.
+
+    A state keeps its action unless another is better by `margin`. Without a discount, switching
+    between tied actions could close a loop that never collects the value that it promises.
+    """
+    n_states = len(v)
+    n_actions = len(rows.reward) // n_states
+    largest_change = 0.0
+    switches = 0
+    for index in range(n_states):
+        state = n_states - 1 - index if backwards else index
+        held = greedy = policy[state]
+        kept = 0.0
+        highest = -math.inf
+        for action in range(n_actions):
+            value = action_value(rows, state * n_actions + action, gamma, v)
+            kept = value if action == held else kept
+            greedy = action if value > highest else greedy
+            highest = value if value > highest else highest
+        if highest > kept + margin:
+            policy[state], kept = greedy, highest
+            switches += 1
+        change = abs(kept - v[state])
+        largest_change = change if change > largest_change else largest_change
+        v[state] = kept
+    return largest_change, switches
+
+
+@kernel
+def select(rows: Rows, policy: Array, gamma: float, chain: Rows) -> None:
+    """Fill `chain` with each state's discounted row under `policy`, its self-loop solved for."""
+    n_actions = len(rows.reward) // len(policy)
+    filled = 0
+    for state in range(len(policy)):
+        first = filled
+        reward = staying = 0.0
+        if policy[state] != RESTING:
+            pair = state * n_actions + policy[state]
+            reward = rows.reward[pair]
+            for k in range(rows.offsets[pair], rows.offsets[pair + 1]):
+                weight = gamma * rows.weight[k]
+                if rows.next_state[k] == state:
+                    staying += weight
+                elif weight > 0:
+                    chain.weight[filled] = weight
+                    chain.next_state[filled] = rows.next_state[k]
+                    filled += 1
+        if staying > 0:
+            reward /= 1 - staying
+            for entry in range(first, filled):
+                chain.weight[entry] /= 1 - staying
+        chain.reward[state] = reward
+        chain.offsets[state + 1] = filled
+
+
+@kernel
+def relax(chain: Rows, reward_share: float, v: Array) -> None:
+    """Make one Gauss-Seidel sweep of `v` in place, with the rewards scaled by `reward_share`."""
+    for state in range(len(v)):
+        v[state] = reward_share * chain.reward[state] + expectation(chain, state, v)
+
+
+@kernel
+def sort_successors_first(
+    chain: Rows, rank: Array, stack: Array, cursor: Array, ordered: Rows
+) -> None:
+    """Renumber states in depth-first post-order, in which one sweep solves any acyclic chain.
+
+    `rank` starts as UNREACHED and receives the new numbers; `ordered` receives the new chain.
+    """
+    finished = filled = 0
+    for root in range(len(rank)):
+        if rank[root] != UNREACHED:
+            continue
+        depth = rank[root] = 0
+        stack[0], cursor[0] = root, chain.offsets[root]
+        while depth >= 0:
+            state, entry = stack[depth], cursor[depth]
+            if entry < chain.offsets[state + 1]:
+                cursor[depth] += 1
+                successor = chain.next_state[entry]
+                if rank[successor] == UNREACHED:
+                    depth += 1
+                    rank[successor] = 0
+                    stack[depth], cursor[depth] = successor, chain.offsets[successor]
+                continue
+            for k in range(chain.offsets[state], chain.offsets[state + 1]):
+                ordered.weight[filled] = chain.weight[k]
+                ordered.next_state[filled] = chain.next_state[k]
+                filled += 1
+            rank[state] = finished
+            ordered.reward[finished] = chain.reward[state]
+            finished += 1
+            ordered.offsets[finished] = filled
+            depth -= 1
+    for entry in range(filled):
+        ordered.next_state[entry] = rank[ordered.next_state[entry]]
+
+
+@kernel
+def list_predecessors(rows: Rows, cursor: Array, pairs: Array) -> None:
+    """Fill `pairs` by a counting sort; `cursor[state]` starts at the state's first place."""
+    for pair in range(len(rows.reward)):
+        for k in range(rows.offsets[pair], rows.offsets[pair + 1]):
+            if rows.weight[k] > 0:
+                pairs[cursor[rows.next_state[k]]] = pair
+                cursor[rows.next_state[k]] += 1
+
+
+@kernel
+def search_backwards(
+    graph: Predecessors, allowed: Array, queue: Array, queued: int, distance: Array, via: Array
+) -> None:
+    """Search breadth first, through `allowed` pairs, for states that can reach the queued ones.
+
+    Each gets its `distance`. Every pair on a shortest path is marked in `via`.
+    """
+    n_actions = len(allowed) // len(distance)
+    head = 0
+    while head < queued:
+        reached = queue[head]
+        head += 1
+        for k in range(graph.offsets[reached], graph.offsets[reached + 1]):
+            pair = graph.pair[k]
+            if allowed[pair]:
+                state = pair // n_actions
+                if distance[state] == UNREACHED:
+                    distance[state] = distance[reached] + 1
+                    queue[queued] = state
+                    queued += 1
+                via[pair] |= distance[state] > distance[reached]
+
+
+@kernel
+def prune(graph: Predecessors, allowed: Array, queue: Array, queued: int, choices: Array) -> None:
+    """Disallow each pair that can lead to a queued state, and queue states out of `choices`."""
+    n_actions = len(allowed) // len(choices)
+    while queued:
+        queued -= 1
+        lost = queue[queued]
+        for k in range(graph.offsets[lost], graph.offsets[lost + 1]):
+            pair = graph.pair[k]
+            if allowed[pair]:
+                allowed[pair] = False
+                choices[pair // n_actions] -= 1
+                if choices[pair // n_actions] == 0:
+                    queue[queued] = pair // n_actions
+                    queued += 1
