@@ -6,6 +6,7 @@ Callers allocate every array, which keeps these kernels quick to compile.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._core.compiler import kernel, rule
@@ -37,18 +38,23 @@ class Predecessors(NamedTuple):
 
 
 @rule
-def expectation(rows: Rows, row: int, v: Array) -> float:
+def expectation(rows: Rows, row: Any, v: Array) -> float:
     """Return Σ weight · v[next_state] over one row."""
     total = 0.0
-    for k in range(rows.offsets[row], rows.offsets[row + 1]):
+    for k in range(rows.offsets[row], rows.offsets[np.uint64(row) + np.uint64(1)]):
         total += rows.weight[k] * v[rows.next_state[k]]
     return total
 
 
 @rule
-def action_value(rows: Rows, pair: int, gamma: float, v: Array) -> float:
-    """Return r(s, a) + γ Σ p(s' | s, a) v(s') (Sutton and Barto, section 4.2)."""
-    return rows.reward[pair] + gamma * expectation(rows, pair, v)
+def back_up_state(rows: Rows, state: int, gamma: float, v: Array, q: Array) -> float:
+    """Fill q[a] = r(s, a) + γ Σ p(s' | s, a) v(s'); return its maximum (Sutton and Barto, 4.4)."""
+    highest = -math.inf
+    for action in range(len(q)):
+        pair = np.uint64(state * len(q) + action)
+        q[action] = value = rows.reward[pair] + gamma * expectation(rows, pair, v)
+        highest = max(highest, value)
+    return highest
 
 
 @kernel
@@ -78,44 +84,34 @@ def summarise(
 @kernel
 def back_up(rows: Rows, gamma: float, v: Array, q: Array, best: Array) -> None:
     """Fill `q[state, action]` from `v`, and `best[state]` with its maximum."""
-    n_states, n_actions = q.shape
-    for state in range(n_states):
-        highest = -math.inf
-        for action in range(n_actions):
-            value = action_value(rows, state * n_actions + action, gamma, v)
-            q[state, action] = value
-            highest = value if value > highest else highest
-        best[state] = highest
+    for state in range(len(best)):
+        best[state] = back_up_state(rows, state, gamma, v, q[state])
 
 
 @kernel
 def improve(
-    rows: Rows, gamma: float, margin: float, backwards: bool, v: Array, policy: Array
+    rows: Rows, gamma: float, margin: float, backwards: bool, v: Array, policy: Array, q: Array
 ) -> tuple[float, int]:
     """Make one Bellman sweep in place; return the largest change and how many actions changed.
 
     A state keeps its action unless another is better by `margin`. Without a discount, switching
     between tied actions could close a loop that never collects the value that it promises.
+    `q[action]` is working space.
     """
     n_states = len(v)
-    n_actions = len(rows.reward) // n_states
     largest_change = 0.0
     switches = 0
     for index in range(n_states):
         state = n_states - 1 - index if backwards else index
-        held = greedy = policy[state]
-        kept = 0.0
-        highest = -math.inf
-        for action in range(n_actions):
-            value = action_value(rows, state * n_actions + action, gamma, v)
-            kept = value if action == held else kept
-            greedy = action if value > highest else greedy
-            highest = value if value > highest else highest
+        highest = back_up_state(rows, state, gamma, v, q)
+        kept = 0.0 if policy[state] == RESTING else q[policy[state]]
         if highest > kept + margin:
-            policy[state], kept = greedy, highest
+            action = 0
+            while q[action] != highest:
+                action += 1
+            policy[state], kept = action, highest
             switches += 1
-        change = abs(kept - v[state])
-        largest_change = change if change > largest_change else largest_change
+        largest_change = max(largest_change, abs(kept - v[state]))
         v[state] = kept
     return largest_change, switches
 

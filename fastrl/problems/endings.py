@@ -31,7 +31,7 @@ class Endings:
         reward = rows.reward.reshape(can_end.shape)
         self.safe = reward > -np.inf
         restful = self._closed(reward == 0)
-        self._can_rest = restful.any(axis=1) | ~self.safe.any(axis=1)
+        self._can_rest = np.asarray(restful.any(axis=1) | ~self.safe.any(axis=1))
         self.resting_action = restful.argmax(axis=1)
         while True:
             self._distance, self._shortest = self._search(self.safe, self._can_rest)

@@ -73,7 +73,8 @@ def read_rewards(
     else:
         table = _sparse_rows("rewards", rewards)
 
-    if table.shape in ((), (n_states,), unused.shape, (unused.size,)):
+    by_pair = table.shape in ((), (n_states,), unused.shape, (unused.size,))
+    if by_pair and isinstance(table, np.ndarray):
         exempt = unused.reshape(*table.shape, -1).all(axis=-1)
         checks.require("rewards", table, np.isfinite(table) | exempt, "finite")
         return np.repeat(np.repeat(table, unused.size // table.size), lengths)

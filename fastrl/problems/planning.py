@@ -22,7 +22,6 @@ array([1])
 array([6.])
 """
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -193,10 +192,11 @@ class _Model:
         """Evaluate and improve `policy` in place, in rounds, and return the final values."""
         n_states, n_actions = self.shape
         chain = chains.empty_chain(n_states, min(n_states * self.widest_row, len(rows.weight)))
-        v = np.zeros(n_states)
+        v, q = np.zeros(n_states), np.empty(n_actions)
         slack = math.inf if residual else 0.0  # how roughly a policy may be evaluated
-        record, idle_rounds, backwards = np.full(n_states, -np.inf), 0, True
-        for round_number in itertools.count():
+        record, idle_rounds = np.full(n_states, -np.inf), 0
+        sweeps, earlier_switches = 1, math.inf
+        while True:
             kernels.select(rows, policy, gamma, chain)
             v = chains.solve(chain, v, slack, self.rounding)
             if n_actions == 1 and not slack:
@@ -209,14 +209,17 @@ class _Model:
                 if idle_rounds == _MOST_IDLE_ROUNDS:
                     break
             evaluated = policy.copy()
-            # Many rounds mean that news has far to travel, which sweeps do more cheaply.
-            for sweep in range(min(2 ** max(0, round_number - 6), _MOST_SWEEPS_PER_ROUND)):
-                change, switches = kernels.improve(rows, gamma, margin, backwards, v, policy)
-                backwards = not backwards
+            for sweep in range(sweeps):
+                backwards = sweep % 2 == 1  # three times slower, as it defeats prefetching
+                change, switches = kernels.improve(rows, gamma, margin, backwards, v, policy, q)
                 if change + margin <= residual or not (switches or sweep or slack > margin):
                     return v
                 if not switches:
                     break
+            # Switches that keep coming mean that news has far to go; sweeps carry it more cheaply.
+            if switches > earlier_switches / 2:
+                sweeps = min(4 * sweeps, _MOST_SWEEPS_PER_ROUND)
+            earlier_switches = switches if slack < math.inf else math.inf
             slack = min(slack / 2, change / 30) if switches else min(slack / 2, residual / 2)
             if endings and (trapped := endings.trapped(policy)).any():
                 # Strict improvements close a loop only if it gains, or else through rounding.

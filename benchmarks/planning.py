@@ -1,0 +1,117 @@
+"""Building, translating and solving models."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from scipy import sparse
+
+import fastrl
+from fastrl.problems.planning import best_return
+from fastrl.problems.translation import translate
+
+from .rivals.workloads import GAMMA, random_mdp
+
+TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
+
+
+def random_outcomes(n_states, n_actions, episodic=True):
+    """Return the arguments of `MDP.from_outcomes` for four random outcomes a pair."""
+    model = random_mdp(n_states, n_actions, 4)
+    probability = np.diff(model.cumulative, prepend=np.float32(0))
+    return probability, model.next_state, model.reward, model.terminated & episodic
+
+
+def random_model(n_states, n_actions, episodic=True):
+    """Return a sparse random MDP."""
+    return fastrl.MDP.from_outcomes(*random_outcomes(n_states, n_actions, episodic))
+
+
+def make_env(name):
+    """Return Taxi, or a slippery lake of the size in its name."""
+    if name == "taxi":
+        return gym.make(TAXI)
+    size = int(name.removeprefix("lake "))
+    return gym.make("FrozenLake-v1", desc=generate_random_map(size, p=0.9, seed=0))
+
+
+class Discounted:
+    params = ("taxi", "lake 100", "random 1000", "random 100000")
+    param_names = ("problem",)
+
+    def setup(self, problem):
+        if problem.startswith("random"):
+            self.mdp = random_model(int(problem.split()[1]), 8)
+        else:
+            self.mdp = fastrl.MDP.from_env(make_env(problem))
+        self.policy = fastrl.policy_iteration(self.mdp, GAMMA).policy
+
+    def time_value_iteration(self, problem):
+        fastrl.value_iteration(self.mdp, GAMMA)
+
+    def time_policy_iteration(self, problem):
+        fastrl.policy_iteration(self.mdp, GAMMA)
+
+    def time_evaluate_policy(self, problem):
+        fastrl.evaluate_policy(self.mdp, self.policy, GAMMA)
+
+    def peakmem_policy_iteration(self, problem):
+        fastrl.policy_iteration(self.mdp, GAMMA)
+
+
+class Undiscounted:
+    params = ("taxi", "lake 8", "lake 100")
+    param_names = ("problem",)
+
+    def setup(self, problem):
+        self.mdp = fastrl.MDP.from_env(make_env(problem))
+        fastrl.policy_iteration(self.mdp, 1)
+
+    def time_policy_iteration(self, problem):
+        fastrl.policy_iteration(self.mdp, 1)
+
+    def time_best_return(self, problem):
+        best_return(self.mdp)
+
+
+class Construction:
+    params = (100, 100_000, 1_000_000)
+    param_names = ("n_states",)
+
+    def setup(self, n_states):
+        self.outcomes = probability, next_state, reward, terminated = random_outcomes(n_states, 8)
+        offsets = np.arange(0, probability.size + 1, 4)
+        rows = probability.ravel(), next_state.ravel(), offsets
+        self.transitions = sparse.csr_array(rows, (n_states * 8, n_states))
+        states, actions = np.random.default_rng(0).integers((n_states, 8), size=(n_states * 4, 2)).T
+        drawn = (column[states, actions, 0] for column in (reward.round(), next_state, terminated))
+        self.log = states, actions, *drawn
+
+    def time_from_outcomes(self, n_states):
+        fastrl.MDP.from_outcomes(*self.outcomes)
+
+    def peakmem_from_outcomes(self, n_states):
+        fastrl.MDP.from_outcomes(*self.outcomes)
+
+    def time_from_sparse_arrays(self, n_states):
+        fastrl.MDP.from_arrays(self.transitions, self.outcomes[2][..., 0])
+
+    def time_from_transitions(self, n_states):
+        fastrl.MDP.from_transitions(*self.log)
+
+
+class Translation:
+    params = ("lake 8", "taxi", "lake 200")
+    param_names = ("env",)
+
+    def setup(self, env):
+        self.env = make_env(env)
+        translate(self.env)
+
+    def time_unchanged(self, env):
+        translate(self.env)
+
+    def time_edited(self, env):
+        row = self.env.unwrapped.P[0][0]
+        probability, next_state, reward, terminated = row[0]
+        row[0] = probability, next_state, reward + 1, terminated
+        translate(self.env)
