@@ -84,7 +84,7 @@ def tabulate(listing: Listing, unused: NDArray[np.bool_]) -> Outcomes:
         for values, dtype in zip(listing[1:5], ("f8", "i4", "f8", "?"), strict=True)
     ]
     if not complete:
-        offsets = offsets_of(kept)[offsets]
+        offsets -= np.searchsorted(np.flatnonzero(~kept), offsets)
     if unused.any():
         pairs = np.flatnonzero(unused)
         for index, filler in enumerate((1.0, pairs // n_actions, 0.0, True)):

@@ -220,7 +220,7 @@ class _Model:
             if switches > earlier_switches / 2:
                 sweeps = min(4 * sweeps, _MOST_SWEEPS_PER_ROUND)
             earlier_switches = switches if slack < math.inf else math.inf
-            slack = min(slack / 2, change / 30) if switches else min(slack / 2, residual / 2)
+            slack = min(slack / 2, change / 10) if switches else min(slack / 2, residual / 2)
             if endings and (trapped := endings.trapped(policy)).any():
                 # Strict improvements close a loop only if it gains, or else through rounding.
                 gains = self.reward[np.arange(n_states), policy] > 0
