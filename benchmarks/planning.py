@@ -6,10 +6,9 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy import sparse
 
 import fastrl
+from benchmarks.rivals.workloads import GAMMA, random_mdp
 from fastrl.problems.planning import best_return
 from fastrl.problems.translation import translate
-
-from .rivals.workloads import GAMMA, random_mdp
 
 TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
 

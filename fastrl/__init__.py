@@ -1,0 +1,54 @@
+"""Temporal-difference learning at compiled speed."""
+
+from pathlib import Path
+
+from fastrl.agents.algorithms import (
+    DoubleQLearning,
+    DynaQ,
+    ExpectedSarsa,
+    NStepSarsa,
+    QLambda,
+    QLearning,
+    Sarsa,
+    SarsaLambda,
+)
+from fastrl.agents.history import History
+from fastrl.agents.saving import load
+from fastrl.agents.schedules import Exponential, Linear, Visits
+from fastrl.agents.tabular import TabularAgent
+from fastrl.problems.compiled_env import CompiledEnv
+from fastrl.problems.features import Bins, Tiles
+from fastrl.problems.mdp import MDP
+from fastrl.problems.planning import evaluate_policy, policy_iteration, value_iteration
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "MDP",
+    "Bins",
+    "CompiledEnv",
+    "DoubleQLearning",
+    "DynaQ",
+    "ExpectedSarsa",
+    "Exponential",
+    "History",
+    "Linear",
+    "NStepSarsa",
+    "QLambda",
+    "QLearning",
+    "Sarsa",
+    "SarsaLambda",
+    "TabularAgent",
+    "Tiles",
+    "Visits",
+    "evaluate_policy",
+    "get_include",
+    "load",
+    "policy_iteration",
+    "value_iteration",
+]
+
+
+def get_include() -> str:
+    """Return the folder that holds `fastrl.h`, for a C compiler's include path."""
+    return str(Path(__file__).with_name("include"))

@@ -30,4 +30,6 @@ def update(layers, batch, learning_rate):
 @jax.jit
 def update_many(layers, batches, learning_rate):
     """Take one step for each batch along the leading axis, in a single compiled scan."""
-    return jax.lax.scan(lambda now, batch: (update(now, batch, learning_rate), None), layers, batches)[0]
+    return jax.lax.scan(
+        lambda now, batch: (update(now, batch, learning_rate), None), layers, batches
+    )[0]

@@ -61,6 +61,13 @@ def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
+def function_address(function: Any, signature: tuple[Any, ...]) -> int:
+    """Return a C function pointer to one specialisation. It must raise nothing."""
+    result = compiled(function, signature)
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
+@functools.cache
 def _build_digest() -> str:
     settings = numba.config.BOUNDSCHECK, numba.config.CPU_NAME, llvm.get_host_cpu_name()
     digest = hashlib.sha256(repr(settings).encode())

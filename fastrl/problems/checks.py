@@ -88,3 +88,17 @@ def fits_in_memory(what: str, size: int, advice: str = "") -> None:
             f"{what} needs {size / 2**30:,.1f} GiB of memory, "
             f"but {free / 2**30:,.1f} GiB is available{advice}"
         )
+
+
+def table(name: str, values: Any, writable: bool) -> None:
+    """Require an array of action values that compiled code can use where it lies."""
+    if not isinstance(values, np.ndarray):
+        raise TypeError(
+            f"{name} must be a NumPy array, to be used in place, got {type(values).__name__}"
+        )
+    if values.dtype not in (np.float64, np.float32):
+        raise TypeError(f"{name} must be float64 or float32, got {values.dtype}")
+    if writable and not values.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    if not values.flags.aligned:
+        raise ValueError(f"{name} must be aligned in memory")

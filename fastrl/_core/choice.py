@@ -1,0 +1,82 @@
+"""Choosing an action from a row of values. A mask is a span of flags, or None."""
+
+import numpy as np
+
+from fastrl._core.compiler import rule
+from fastrl._core.instructions import byte_of, count_bits, either, nth_bit, rounded_like
+from fastrl._core.rows import best_bits, bits_reaching, row_max
+from fastrl._core.spans import Span, window
+
+# The picks among up to six actions, [share in sixtieths, candidates]: 60 divides evenly among any
+# number of them. One look-up takes half the time of counting bits, on the loop's critical path.
+_SETS = [[action for action in range(6) if bits >> action & 1] or [0] for bits in range(64)]
+_PICKS = np.array([[each[n * len(each) // 60] for each in _SETS] for n in range(60)], np.uint8)
+
+
+@rule
+def is_legal(mask: Span, action: int) -> bool:
+    if mask is None:
+        return True
+    return mask[action] != 0
+
+
+@rule
+def any_legal(mask: Span) -> bool:
+    if mask is None:
+        return True
+    found = False
+    for action in range(len(mask)):
+        found |= mask[action] != 0
+    return found
+
+
+@rule
+def greedy(row: Span, mask: Span) -> int:
+    """Return the lowest of the best legal actions."""
+    return _pick(row, mask, None, False, 0)
+
+
+@rule
+def epsilon_greedy(row: Span, mask: Span, ties: int | None, epsilon: float, bits: np.uint64) -> int:
+    """Return any legal action with probability `epsilon`, else any best one, all equally likely.
+
+    The high half of the 64 random `bits` decides whether to explore, and the low half picks.
+    `ties` has a bit for each best action, if the caller already knows them.
+    """
+    explore = np.int64(bits >> np.uint64(32)) < np.int64(epsilon * 2.0**32)
+    return _pick(row, mask, ties, explore, np.int64(np.uint32(bits)))
+
+
+@rule
+def _pick(row: Span, mask: Span, ties: int | None, explore: bool, share: int) -> int:
+    """Return the candidate that lies `share` / 2**32 of the way through them.
+
+    Exploring is a tie among all legal actions, so no branch depends on chance or on the values.
+    """
+    if len(row) > 64:
+        floor = rounded_like(row, -np.inf) if explore else row_max(row, mask)
+        return _pick_in_blocks(row, mask, floor, share)
+    best = best_bits(row, mask) if ties is None else ties
+    candidates = either(explore, bits_reaching(row, mask, -np.inf), best)
+    if len(row) <= 6:
+        return byte_of(_PICKS, (share * 60 >> 32) * 64 + candidates)
+    return nth_bit(candidates, share * count_bits(candidates) >> 32)
+
+
+@rule
+def _pick_in_blocks(row: Span, mask: Span, floor: float, share: int) -> int:
+    count = 0
+    for start in range(0, len(row), 64):
+        count += count_bits(_block(row, mask, floor, start))
+    skip, start = share * count >> 32, 0
+    while True:
+        candidates = _block(row, mask, floor, start)
+        if skip < count_bits(candidates):
+            return start + nth_bit(candidates, skip)
+        skip, start = skip - count_bits(candidates), start + 64
+
+
+@rule
+def _block(row: Span, mask: Span, floor: float, start: int) -> int:
+    size = len(row) - start if len(row) - start < 64 else 64
+    return bits_reaching(window(row, start, size), window(mask, start, size), floor)

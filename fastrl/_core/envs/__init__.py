@@ -1,0 +1,1 @@
+"""Environments that step inside the fused loop."""

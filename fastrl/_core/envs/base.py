@@ -1,0 +1,27 @@
+"""What the loop asks of an environment."""
+
+from typing import Any
+
+from fastrl._core.mind import Mind
+from fastrl._core.parts import Part
+from fastrl._core.spans import Span
+from fastrl._core.walker import Walker
+
+
+class Env(Part):
+    """A compiled environment. An observation is an index, or a span of float64.
+
+    It draws from the mind's stream, and keeps each agent's state in the walker or in its own arrays.
+    """
+
+    def reset(self, mind: Mind, walker: Walker) -> Any:
+        """Start an episode and return its first observation."""
+        raise NotImplementedError
+
+    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[Any, float, bool]:
+        """Return the observation, the reward, and whether the episode has terminated."""
+        raise NotImplementedError
+
+    def mask(self, walker: Walker) -> Span:
+        """Return the flags of the actions that are legal now, or None if all always are."""
+        return None

@@ -1,0 +1,120 @@
+"""A finite MDP as tables that give each outcome in constant time.
+
+An outcome's `code` is its next state, or the complement of that if it terminates the episode.
+Outcomes are drawn by Walker's alias method. A cell is three int32: an unsigned threshold, the code
+for a draw below it, and the code otherwise.
+"""
+
+import numpy as np
+
+from fastrl._core.compiler import rule
+from fastrl._core.envs.base import Env
+from fastrl._core.instructions import wide_product
+from fastrl._core.mind import Mind
+from fastrl._core.parts import Const, Part
+from fastrl._core.random import draw, restart
+from fastrl._core.spans import Span, prefetch, prefetch_all, window
+from fastrl._core.walker import Walker
+
+
+class Certain(Part):
+    """Each pair has one outcome."""
+
+    codes: Span  # [state, action]
+    rewards: Span
+    n_actions: Const
+    far: Const  # too large for the cache
+
+    def prepare(self, mind: Mind, walker: Walker) -> None:
+        """Do what can be done on arriving in a state, before the action is known."""
+        if self.far:
+            prefetch_all(self.codes, walker.place * self.n_actions, self.n_actions, 16)
+            if self.n_actions <= 16:
+                prefetch_all(self.rewards, walker.place * self.n_actions, self.n_actions, 8)
+
+    def sample(self, walker: Walker, action: int) -> tuple[int, float]:
+        """Return an outcome's code and reward."""
+        pair = walker.place * self.n_actions + action
+        return int(self.codes[pair]), float(self.rewards[pair])
+
+
+class Even(Part):
+    """Each pair has `width` alias cells.
+
+    The column is drawn on arrival and holds all the actions side by side, so it is fetched
+    together with the agent's row: one wait for memory a step, where the usual order has two.
+    """
+
+    cells: Span  # [state, column, action]
+    rewards: Span  # [state, column, action, code or alias]
+    width: Const
+    n_actions: Const
+    far: Const
+
+    def prepare(self, mind: Mind, walker: Walker) -> None:
+        walker.luck = draw(mind)
+        if self.far:
+            column = wide_product(walker.luck, self.width)[0]
+            first = (walker.place * self.width + column) * self.n_actions
+            prefetch_all(self.cells, 3 * first, 3 * self.n_actions, 16)
+            if self.n_actions <= 8:
+                prefetch_all(self.rewards, 2 * first, 2 * self.n_actions, 8)
+
+    def sample(self, walker: Walker, action: int) -> tuple[int, float]:
+        column, fraction = wide_product(walker.luck, self.width)
+        index = (walker.place * self.width + column) * self.n_actions + action
+        code, side = _read_cell(self.cells, index, fraction)
+        return code, float(self.rewards[2 * index + side])
+
+
+class Ragged(Part):
+    """Each pair has as many alias cells as outcomes, for models that padding would bloat."""
+
+    cells: Span
+    rewards: Span
+    offsets: Span  # [pair + 1]
+    n_actions: Const
+
+    def prepare(self, mind: Mind, walker: Walker) -> None:
+        walker.luck = draw(mind)
+        prefetch(self.offsets, walker.place * self.n_actions)
+
+    def sample(self, walker: Walker, action: int) -> tuple[int, float]:
+        pair = walker.place * self.n_actions + action
+        first = self.offsets[pair]
+        column, fraction = wide_product(walker.luck, self.offsets[pair + 1] - first)
+        code, side = _read_cell(self.cells, first + column, fraction)
+        return code, float(self.rewards[2 * (first + column) + side])
+
+
+class TableEnv(Env):
+    outcomes: Certain | Even | Ragged
+    starts: Span  # alias cells
+    n_starts: int
+    masks: Span  # [state, action], or None
+    foreseeable: Const  # each episode has a stream of its own, so that scouts can run it early
+
+    def reset(self, mind: Mind, walker: Walker) -> int:
+        if self.foreseeable:
+            walker.stream = restart(mind, walker.stream if walker.stream else draw(mind))
+        # With one start and certain outcomes nothing is drawn, so the real env gives the same run.
+        bits = draw(mind) if self.n_starts > 1 else np.uint64(0)
+        column, fraction = wide_product(bits, self.n_starts)
+        walker.place = state = _read_cell(self.starts, column, fraction)[0]
+        self.outcomes.prepare(mind, walker)
+        return state
+
+    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[int, float, bool]:
+        code, reward = self.outcomes.sample(walker, action)
+        walker.place = state = code ^ (code >> 63)
+        self.outcomes.prepare(mind, walker)
+        return state, reward, code < 0
+
+    def mask(self, walker: Walker) -> Span:
+        return window(self.masks, walker.place * self.outcomes.n_actions, self.outcomes.n_actions)
+
+
+@rule
+def _read_cell(cells: Span, index: int, fraction: np.uint64) -> tuple[int, int]:
+    side = int(np.uint32(fraction >> np.uint64(32)) >= np.uint32(cells[3 * index]))
+    return np.int64(cells[3 * index + 1 + side]), side

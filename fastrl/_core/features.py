@@ -1,0 +1,40 @@
+"""From an observation to the integer that stands for it."""
+
+from typing import Any
+
+from fastrl._core.compiler import kernel
+from fastrl._core.parts import Const, Part
+from fastrl._core.spans import Span, span_at, window
+
+
+class Features(Part):
+    """The observation is already an index."""
+
+    def encode(self, observation: Any) -> int:
+        return observation
+
+
+class Grid(Features):
+    """The cell of a grid that holds a vector, or the nearest one."""
+
+    low: Span
+    extent: Span
+    counts: Span  # as floats
+    place_values: Span
+    n_inputs: Const
+
+    def encode(self, observation: Any) -> int:
+        state = 0
+        for axis in range(self.n_inputs):
+            count = self.counts[axis]
+            position = (observation[axis] - self.low[axis]) * count / self.extent[axis]
+            position = position if position > 0.0 else 0.0
+            state += int(position if position < count else count - 1.0) * self.place_values[axis]
+        return state
+
+
+@kernel
+def encode_all(grid: Grid, vectors: Any, states: Any) -> None:
+    values: Span = span_at(vectors.ctypes.data, vectors.dtype, vectors.size, 1)
+    for index in range(len(states)):
+        states[index] = grid.encode(window(values, index * grid.n_inputs, grid.n_inputs))

@@ -1,0 +1,59 @@
+"""What one agent carries from step to step, besides its table or network."""
+
+import math
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+Mind = Any
+"""One `MIND` record, by reference."""
+
+# What `value`, `rate`, `end` and `span` mean is up to each schedule.
+SETTING = np.dtype([(name, np.float64) for name in ("value", "rate", "end", "span")], align=True)
+
+MIND = np.dtype(
+    [
+        ("rng_a", np.uint64),
+        ("rng_b", np.uint64),
+        ("rng_c", np.uint64),
+        ("rng_counter", np.uint64),
+        ("steps", np.int64),
+        ("episodes", np.int64),
+        ("gamma", np.float64),
+        ("alpha", SETTING),
+        ("exploration", SETTING),
+        ("agent", np.int64),  # its index in the population
+        ("table", np.int64),  # where its table starts among all of them, in cells
+        ("summary", np.int64),  # where the summary of its table starts, in the fused loop
+        ("fault", np.int64),
+        # The episode under way. An agent in a vector env has one of these for each sub-env.
+        ("lane", np.int64),  # its index in arrays that last an episode
+        ("state", np.int64),
+        ("action", np.int64),
+        ("backlog", np.int64),  # live traces, or transitions that await their update
+        ("committed", np.bool_),  # `action` is already drawn for the next step, in `state`
+        ("waiting", np.bool_),  # `act` has been called, and `observe` not yet
+        ("padding", "S6"),  # to whole cache lines, which threads then never share
+    ],
+    align=True,
+)
+EPISODE_OFFSET = MIND.fields["lane"][1]  # type: ignore[index]
+
+
+class Fault(IntEnum):
+    """Why a step was refused. `fastrl.h` gives C the same numbers."""
+
+    BAD_AGENT = -1
+    BAD_STATE = -2
+    BAD_REWARD = -3
+    EMPTY_MASK = -4
+    NO_ACTION = -5
+    NOT_FINITE = -6
+    WRONG_KIND = -7
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Return zeros that start on a cache line. Pages that are never written take no memory."""
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)

@@ -1,0 +1,63 @@
+"""Each agent's random stream: SFC64 (Doty-Humphrey), as in `numpy.random.SFC64`."""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from fastrl._core.compiler import rule
+from fastrl._core.instructions import wide_product
+from fastrl._core.mind import Mind
+
+_GOLDEN = uint64(0x9E3779B97F4A7C15)
+KEY_STEP = uint64(3 * int(_GOLDEN) % 2**64)
+
+
+def seed_streams(minds: Any, seeds: np.random.SeedSequence, streams: Any) -> None:
+    """Start each mind on the stream that depends on `seeds` and its number in `streams` alone."""
+    first = int(streams.min())
+    words = np.random.PCG64(seeds).advance(3 * first).random_raw((streams.max() - first + 1, 3))
+    minds["rng_a"], minds["rng_b"], minds["rng_c"] = words[streams - first].T
+    minds["rng_counter"] = 1
+
+
+@rule
+def draw(mind: Mind) -> uint64:
+    """Return 64 random bits."""
+    b, c = mind.rng_b, mind.rng_c
+    bits = mind.rng_a + b + mind.rng_counter
+    mind.rng_counter += uint64(1)
+    mind.rng_a = b ^ (b >> uint64(11))
+    mind.rng_b = c + (c << uint64(3))
+    mind.rng_c = ((c << uint64(24)) | (c >> uint64(40))) + bits
+    return bits
+
+
+@rule
+def uniform(mind: Mind) -> float:
+    """Return a number in [0, 1)."""
+    return float(np.int64(draw(mind) >> uint64(11))) * 2.0**-53
+
+
+@rule
+def below(mind: Mind, count: int) -> int:
+    """Return a whole number from 0 to `count` - 1."""
+    return wide_product(draw(mind), count)[0]
+
+
+@rule
+def restart(mind: Mind, key: uint64) -> uint64:
+    """Start the stream that belongs to `key`, and return the next key."""
+    mind.rng_a = _split_mix(key + _GOLDEN)
+    mind.rng_b = _split_mix(key + uint64(2) * _GOLDEN)
+    mind.rng_c = _split_mix(key + KEY_STEP)
+    mind.rng_counter = 1
+    return key + KEY_STEP
+
+
+@rule
+def _split_mix(word: uint64) -> uint64:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014), a usual way to seed."""
+    word = (word ^ (word >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return word ^ (word >> uint64(31))

@@ -1,0 +1,171 @@
+"""Reading a row of action values a vector at a time, under a mask or None.
+
+LLVM does not vectorise these loops by itself unless told that there are no NaNs, which users can
+write into a table. A row is covered by vectors that may overlap, which changes neither a maximum
+nor a set of bits. When its length is known at compile time, only one width is left in the code.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastrl._core.spans import INT, element, on_gpu, unpack
+
+# For each element size: the shortest row that takes a vector width, and the width. Short rows stay
+# within 16 bytes, because wider shuffles take several times as long.
+_WIDTHS = {8: ((32, 16), (8, 4), (2, 2)), 4: ((32, 16), (8, 8), (4, 4), (2, 2))}
+
+
+class _Row:
+    """Emits reads of one row and its mask."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder = context, builder
+        self.spans = [
+            (kind, span)
+            for kind, span in zip(signature.args[:2], values[:2], strict=True)
+            if kind != types.none
+        ]
+        self.size = unpack(builder, values[0])[1]
+        self.number = context.get_value_type(signature.args[0].dtype)
+
+    def run(self, body: Callable[[int], Any]) -> Any:
+        """Branch on the row's length, and return what `body` makes of the vector width."""
+        builder, results = self.builder, []
+        done = builder.append_basic_block()
+
+        def finish(width: int) -> None:
+            results.append((body(width), builder.block))
+            builder.branch(done)
+
+        widths = () if on_gpu(self.context) else _WIDTHS[self.context.get_abi_sizeof(self.number)]
+        for shortest, width in widths:
+            fits = builder.icmp_signed(">=", self.size, INT(shortest))
+            for _, span in self.spans:
+                dense = builder.icmp_signed("==", unpack(builder, span)[2], INT(1))
+                fits = builder.and_(fits, dense)
+            with builder.if_then(fits):
+                finish(width)
+        finish(1)
+        builder.position_at_end(done)
+        result = builder.phi(results[0][0].type)
+        for value, block in results:
+            result.add_incoming(value, block)
+        return result
+
+    def maximum(self, width: int, ceiling: Any = None) -> Any:
+        """Return the greatest legal value, below the `ceiling` if there is one, in every lane."""
+        builder = self.builder
+
+        def greater(left: Any, right: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+        def read(start: Any) -> Any:
+            values, legal = self.read(start, width)
+            if ceiling is not None:
+                below = builder.fcmp_ordered("<", values, self.repeat(ceiling, width))
+                legal = below if legal is None else builder.and_(legal, below)
+            if legal is None:
+                return values
+            return builder.select(legal, values, self.repeat(self.number(-math.inf), width))
+
+        best, step = self.fold(width, read, greater), width
+        while step := step // 2:
+            best = greater(best, self.shuffle(best, [lane ^ step for lane in range(width)]))
+        return best
+
+    def reaching(self, floor: Any) -> Any:
+        """NaN is below nothing and nothing is below NaN, so a maximum always gives some bit."""
+        builder, width = self.builder, floor.type.count
+
+        def read(start: Any) -> Any:
+            values, legal = self.read(start, width)
+            chosen = builder.fcmp_unordered(">=", values, floor)
+            if legal is not None:
+                chosen = builder.and_(chosen, legal)
+            return builder.shl(builder.zext(builder.bitcast(chosen, ir.IntType(width)), INT), start)
+
+        return self.fold(width, read, builder.or_)
+
+    def fold(self, width: int, read: Callable[[Any], Any], join: Callable[[Any, Any], Any]) -> Any:
+        """Join `read(start)` over vectors that cover the row."""
+        builder = self.builder
+        last_start = builder.sub(self.size, INT(width))
+        last = read(last_start)
+        joined = cgutils.alloca_once(builder, last.type)
+        builder.store(last, joined)
+        with cgutils.for_range_slice(builder, INT(0), last_start, INT(width)) as (start, _):
+            builder.store(join(read(start), builder.load(joined)), joined)
+        return builder.load(joined)
+
+    def read(self, start: Any, width: int) -> tuple[Any, Any]:
+        """Return a vector of values, and a vector that says which are legal, or None."""
+        vectors = []
+        for kind, span in self.spans:
+            address = element(self.context, self.builder, kind, span, start)
+            item = self.context.get_data_type(kind.dtype)
+            vector = self.builder.bitcast(address, ir.VectorType(item, width).as_pointer())
+            vectors.append(self.builder.load(vector, align=self.context.get_abi_sizeof(item)))
+        if len(vectors) == 1:
+            return vectors[0], None
+        return vectors[0], self.builder.icmp_unsigned("!=", vectors[1], vectors[1].type(None))
+
+    def first(self, vector: Any) -> Any:
+        return self.builder.extract_element(vector, INT(0))
+
+    def shuffle(self, vector: Any, lanes: Any) -> Any:
+        order = ir.VectorType(cgutils.int32_t, len(lanes))(list(map(cgutils.int32_t, lanes)))
+        return self.builder.shuffle_vector(vector, vector, order)
+
+    def repeat(self, value: Any, width: int) -> Any:
+        single = self.builder.insert_element(ir.VectorType(value.type, 1)(None), value, INT(0))
+        return self.shuffle(single, [0] * width)
+
+
+@intrinsic
+def row_max(typing: Any, row: Any, mask: Any) -> Any:
+    """Return the greatest legal value."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        reader = _Row(context, builder, signature, values)
+        return reader.run(lambda width: reader.first(reader.maximum(width)))
+
+    return row.dtype(row, mask), emit
+
+
+@intrinsic
+def row_max_below(typing: Any, row: Any, mask: Any, ceiling: Any) -> Any:
+    """Return the greatest legal value that is below `ceiling`, or minus infinity."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        reader = _Row(context, builder, signature, values)
+        return reader.run(lambda width: reader.first(reader.maximum(width, values[2])))
+
+    return row.dtype(row, mask, row.dtype), emit
+
+
+@intrinsic
+def best_bits(typing: Any, row: Any, mask: Any) -> Any:
+    """Return a bit for each of the greatest legal values, in a row of at most 64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        reader = _Row(context, builder, signature, values)
+        return reader.run(lambda width: reader.reaching(reader.maximum(width)))
+
+    return types.int64(row, mask), emit
+
+
+@intrinsic
+def bits_reaching(typing: Any, row: Any, mask: Any, floor: Any) -> Any:
+    """Return a bit for each legal value that is not below `floor`, in a row of at most 64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        reader = _Row(context, builder, signature, values)
+        return reader.run(lambda width: reader.reaching(reader.repeat(values[2], width)))
+
+    return types.int64(row, mask, row.dtype), emit

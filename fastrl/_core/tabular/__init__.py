@@ -1,0 +1,1 @@
+"""The tabular algorithms, and the tables, policies and schedules that they share."""

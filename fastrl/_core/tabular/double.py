@@ -1,0 +1,39 @@
+"""Double Q-learning (van Hasselt, 2010; Sutton and Barto, section 6.7)."""
+
+import numpy as np
+
+from fastrl._core.choice import epsilon_greedy
+from fastrl._core.mind import Mind
+from fastrl._core.random import draw
+from fastrl._core.spans import Span
+from fastrl._core.tabular.one_step import Tabular
+from fastrl._core.tabular.tables import Table
+from fastrl._core.td import td_error
+
+
+class DoubleQLearning(Tabular):
+    """It acts on `table`, the mean of the two `halves`."""
+
+    halves: Table
+    twin: int
+
+    def learn(
+        self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
+    ) -> None:
+        halves, bits = self.halves, draw(mind)
+        own = self.twin & (np.int64(bits) >> 63)  # a coin picks the half that learns
+        next_value = 0.0
+        if not terminated:  # it names the best next action, and the other half values that
+            row, ties = halves.row(mind, state + own), halves.ties(mind, state + own)
+            best = epsilon_greedy(row, mask, ties, 0.0, bits)
+            next_value = halves.value(mind, state + self.twin - own, best)
+
+        previous, action = mind.state + own, mind.action
+        old_mean = self.table.value(mind, mind.state, action)
+        error = td_error(halves.value(mind, previous, action), reward, mind.gamma, next_value)
+        halves.update(mind, previous, action, self.step_size(mind, previous, action), error)
+        self.table.notice(mind, mind.state, action, old_mean)
+
+    def sit(self, mind: Mind, seat: int) -> None:
+        self.halves.sit(mind, seat)
+        self.table.sit(mind, seat)

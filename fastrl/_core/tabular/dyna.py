@@ -1,0 +1,44 @@
+"""Dyna-Q (Sutton and Barto, section 8.2)."""
+
+from fastrl._core.choice import is_legal
+from fastrl._core.mind import Mind
+from fastrl._core.random import below
+from fastrl._core.spans import Span, window
+from fastrl._core.tabular.one_step import QLearning
+
+
+class DynaQ(QLearning):
+    """The model is each pair's last outcome. Planning draws evenly among the pairs tried so far."""
+
+    planning_steps: Span  # [agent]
+    successors: Span  # [agent, pair]: the next state + 1, or -1 if terminal, or 0 if untried
+    rewards: Span
+    legal: Span  # [agent, state, action]: each state's last mask
+    tried: Span  # [agent, pair]: a list of `n_tried` pairs
+    n_tried: Span  # [agent]
+    n_pairs: int
+
+    def learn(
+        self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
+    ) -> None:
+        n_actions, first = self.table.n_actions, mind.agent * self.n_pairs
+        pair, n_tried = mind.state * n_actions + mind.action, self.n_tried[mind.agent]
+        if self.successors[first + pair] == 0 and n_tried < self.n_pairs:
+            self.tried[first + n_tried] = pair
+            n_tried = self.n_tried[mind.agent] = n_tried + 1
+        self.successors[first + pair] = -1 if terminated else state + 1
+        self.rewards[first + pair] = reward
+        if not terminated:
+            for action in range(n_actions):
+                self.legal[first + state * n_actions + action] = is_legal(mask, action)
+
+        # The real step is the first to be replayed.
+        for replay in range(1 + self.planning_steps[mind.agent]):
+            if replay:
+                pair = self.tried[first + below(mind, n_tried)]
+            successor, next_value = self.successors[first + pair] - 1, 0.0
+            if successor >= 0:
+                legal = window(self.legal, first + successor * n_actions, n_actions)
+                next_value = self.next_value(mind, successor, legal)
+            reward = self.rewards[first + pair]
+            self.update(mind, pair // n_actions, pair % n_actions, reward, next_value)

@@ -1,0 +1,23 @@
+"""The two halves of every temporal-difference update: the error, and the write."""
+
+import math
+
+from fastrl._core.compiler import rule
+from fastrl._core.instructions import rarely, rounded_like, times
+from fastrl._core.spans import Span
+
+
+@rule
+def td_error(value: float, reward: float, gamma: float, next_value: float) -> float:
+    """Return r + γ v′ − v. Only `next_value` differs among algorithms; it is 0 at termination."""
+    return reward + times(gamma, next_value) - value
+
+
+@rule
+def nudge(values: Span, index: int, alpha: float, error: float) -> bool:
+    """Add α · error to a value, in float64, unless the sum is not finite. Say whether it did."""
+    value = rounded_like(values, values[index] + times(alpha, error))
+    if rarely(not math.isfinite(value)):
+        return False
+    values[index] = value
+    return True

@@ -1,0 +1,86 @@
+"""One `.npz` file of arrays and a JSON header: written whole or not at all, and read warily."""
+
+import contextlib
+import json
+import math
+import os
+import secrets
+import shutil
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def write(
+    path: Any, kind: str, version: int, header: dict[str, Any], arrays: dict[str, Any]
+) -> None:
+    """Replace a file, or the target of a link, once the new one is safely on the disk."""
+    target = Path(os.path.realpath(path))
+    text = json.dumps({"format": kind, "version": version, **header}).encode()
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def read(path: Any, kind: str, version: int) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Give a file's header and arrays. Whatever is wrong with them, also in the caller's block,
+    becomes a `ValueError` that names the file.
+    """
+    with open(os.fspath(path), "rb") as file:
+        try:
+            arrays = _arrays(file)
+            if "header" not in arrays:
+                raise ValueError("it has no fastrl header")
+            header = json.loads(arrays.pop("header").tobytes())
+            if header["format"] != kind:
+                raise ValueError(f"it is marked {header['format']!r}")
+            if header["version"] != version:
+                raise ValueError(
+                    f"it has format version {header['version']}, and this fastrl reads version "
+                    f"{version}; a newer file needs a newer fastrl"
+                )
+            yield header, arrays
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"cannot read {os.fspath(path)} as a {kind}: {cause}") from error
+
+
+def _arrays(file: Any) -> dict[str, Any]:
+    room, arrays = os.fstat(file.fileno()).st_size, {}
+    try:
+        archive = zipfile.ZipFile(file)
+    except zipfile.BadZipFile:
+        raise ValueError("it is not a whole .npz file") from None
+    for member in archive.namelist():
+        with archive.open(member) as stream:
+            first_version = np.lib.format.read_magic(stream) == (1, 0)
+            shape, _, dtype = (
+                np.lib.format.read_array_header_1_0
+                if first_version
+                else np.lib.format.read_array_header_2_0
+            )(stream)
+            room -= math.prod(shape) * dtype.itemsize
+            if room < 0 or min(shape, default=0) < 0:
+                raise ValueError(f"{member} claims shape {shape}, more than the file can hold")
+            stream.seek(0)
+            arrays[member.removesuffix(".npy")] = np.lib.format.read_array(
+                stream, allow_pickle=False
+            )
+    return arrays

@@ -1,0 +1,426 @@
+"""What every agent does, whatever it learns with."""
+
+import contextlib
+import math
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrl._core.learner import Learner
+from fastrl._core.mind import MIND, aligned_zeros
+from fastrl._core.random import seed_streams
+from fastrl._core.stepping import Handle, Indices, NoMasks, Vectors
+from fastrl.agents import options, saving
+from fastrl.agents.history import History
+from fastrl.agents.running import backends
+from fastrl.agents.running.job import DEFAULT_POINTS, NO_LIMIT, Job, Setting
+from fastrl.agents.stepping import cohorts
+from fastrl.agents.stepping._entries import Entries
+from fastrl.agents.stepping._stepper import Stepper
+from fastrl.problems import checks
+from fastrl.problems.compilation import spaces_of, time_limit_of
+from fastrl.problems.spaces import Space
+
+Options = ParamSpec("Options")
+Made = TypeVar("Made")
+Backend = Literal["auto", "compiled", "python", "cuda"]
+
+ENDLESS_EPISODE = 10_000  # steps, where an env has no time limit
+_claiming = threading.Lock()
+
+
+class Block(NamedTuple):
+    """An array that an agent needs. Its first axis runs over agents, or tables if they share one."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    bounds: tuple[float, float] | None = None  # inclusive, if rules use its values as indices
+
+
+class Agent(Stepper):
+    """The verbs of all agents. With `n_agents`, each array gains a leading axis of that length.
+
+    A subclass checks its options into `_options`, calls `_allocate` and then `_start`, and supplies
+    `_learner`, `_greedy` and `_renew`.
+    """
+
+    _light = False  # see `Job`
+    _byte_limit = math.inf  # set while loading, so that a file cannot ask for more than it holds
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("fastrl.") and not cls.__name__.endswith("Agent"):
+            saving.CLASSES[cls.__name__] = cls
+
+    def __init__(
+        self,
+        observations: Space,
+        actions: Space,
+        *,
+        gamma: ArrayLike,
+        n_agents: int | None,
+        seed: ArrayLike | None,
+        use_action_mask: bool,
+    ) -> None:
+        self._foreign = set(vars(self))  # what a user's subclass has set so far
+        name = self._name = type(self).__name__
+        if n_agents is not None:
+            n_agents = checks.count(f"{name}: n_agents", n_agents)
+        self._observations, self._actions, self._count = observations, actions, n_agents or 1
+        self._shares_table = False
+        self._options: dict[str, Any] = {
+            "gamma": options.per_agent(name, "gamma", gamma, n_agents),
+            "n_agents": n_agents,
+            "seed": options.seed(name, seed, n_agents),
+            "use_action_mask": options.flag(name, "use_action_mask", use_action_mask),
+        }
+
+    @classmethod
+    def for_env(  # type: ignore[misc]
+        cls: Callable[Concatenate[Any, Any, Options], Made],
+        env: Any,
+        *arguments: Options.args,
+        **keywords: Options.kwargs,
+    ) -> Made:
+        """Build an agent, with the constructor's options, for the spaces of a Gymnasium env, a
+        vector env, an `MDP` or a `CompiledEnv`.
+        """
+        return cls(*spaces_of(env), *arguments, **keywords)
+
+    @property
+    def observation_space(self) -> Any:
+        """The Gymnasium space of observations."""
+        return self._observations.gym
+
+    @property
+    def action_space(self) -> Any:
+        """The Gymnasium space of actions."""
+        return self._actions.gym
+
+    @property
+    def n_agents(self) -> int | None:
+        """The size of the population, or None for a lone agent."""
+        return self._options["n_agents"]
+
+    @property
+    def gamma(self) -> Any:
+        """The discount."""
+        return self._options["gamma"]
+
+    @property
+    def seed(self) -> Any:
+        """The seed that was given, or else drawn."""
+        return self._options["seed"]
+
+    @property
+    def steps(self) -> Any:
+        """The steps learned from so far, over all calls: an int, or `[agent]`."""
+        return self._minds["steps"].copy() if self.n_agents else int(self._minds["steps"][0])
+
+    @property
+    def episodes(self) -> Any:
+        """The episodes finished so far, over all calls: an int, or `[agent]`."""
+        return self._minds["episodes"].copy() if self.n_agents else int(self._minds["episodes"][0])
+
+    @property
+    def handle(self) -> Handle:
+        """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code."""
+        return self._entries.handle
+
+    @property
+    def capsule(self) -> Any:
+        """The agent for C, C++ and Cython: a capsule of the `fastrl_agent` in `fastrl.h`."""
+        return self._entries.capsule()
+
+    def learn(
+        self,
+        env: Any,
+        steps: float | None = None,
+        *,
+        episodes: float | None = None,
+        points: int | None = None,
+        backend: Backend = "auto",
+        threads: int | None = None,
+        progress: bool = False,
+        callback: Callable[[Self, History], bool | None] | None = None,
+    ) -> History:
+        """Train each agent for so many `steps` or `episodes`, starting with a new episode.
+
+        Args:
+            env: A Gymnasium env or vector env, an `MDP` or a `CompiledEnv`.
+            points: The length of the history: by default 100 for `steps`, else one an episode.
+            backend: "auto" compiles the env if that is provably the same problem, and otherwise
+                steps it. "compiled" and "cuda" raise with the reason if they cannot run it.
+            threads: For a population; by default, the cores that this process may use.
+            progress: Show a progress bar if the run lasts.
+            callback: Called with the agent and the history so far at the end of each point.
+                Returning True stops the run.
+        """
+        if (steps is None) == (episodes is None):
+            raise TypeError("learn: give exactly one of steps= and episodes=")
+        clock = "steps" if episodes is None else "episodes"
+        total = checks.count(clock, steps if episodes is None else episodes)
+        if points is None:
+            points = DEFAULT_POINTS if episodes is None else total
+        else:
+            points = checks.count("points", points, most=2**31)
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function (agent, history), got {callback!r}")
+        venue = self._venue(env, backend)
+
+        with self._exclusively(), _progress_bar(progress, total, clock) as report:
+            job = self._job(self._minds, self._learner, clock, total, min(points, total), threads)
+            job.report, job.scout = report, self._scout(venue)
+            job.in_order = self._shares_table
+            with contextlib.closing(venue.runner(job)) as runner:
+                self._learning_in(venue)
+                for point in range(1 if callback else job.points, job.points + 1):
+                    runner.run_until(int(job.tally.edges[point - 1]))
+                    history = self._history(job, point, clock, venue)
+                    if callback and callback(self, history):
+                        break
+            if report:
+                report(job.tally.edges[point - 1])
+        return history
+
+    def evaluate(
+        self,
+        env: Any,
+        episodes: float = 100,
+        *,
+        seed: int | None = None,
+        max_steps: float | None = None,
+        backend: Backend = "auto",
+        threads: int | None = None,
+    ) -> NDArray[np.float64]:
+        """Play greedily, and return undiscounted returns: `[episode]`, or `[agent, episode]`.
+
+        The agent is left as it was. Without a `seed` the result depends on the agent's state alone.
+        Episodes are cut, with a warning, after `max_steps`: 10,000 if the env has no time limit.
+        """
+        total = checks.count("episodes", episodes)
+        venue = self._venue(env, backend)
+        own_limit = venue.compiled.time_limit if venue.compiled else time_limit_of(env)
+        limit = NO_LIMIT if own_limit else ENDLESS_EPISODE
+        if max_steps is not None:
+            limit = checks.count("max_steps", max_steps)
+        minds = self._bystanders()
+        if seed is None:
+            minds["rng_counter"] ^= np.uint64(2**63)
+        else:
+            seeds = np.random.SeedSequence(checks.count("seed", seed, 0, 2**256), spawn_key=(1,))
+            seed_streams(minds, seeds, np.arange(self._count))
+
+        job = self._job(minds, lambda setting: self._greedy(), "episodes", total, total, threads)
+        job.time_limit, job.evaluating = limit, True
+        with contextlib.closing(venue.runner(job)) as runner:
+            runner.run_until(total)
+        if limit < (own_limit or NO_LIMIT) and (cut := job.walkers["cut"].sum()):
+            warnings.warn(
+                f"{cut} of {total * self._count} episodes were cut after {limit} steps, so their "
+                "returns are partial; max_steps= sets this limit",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return self._unbatched(job.tally.returns)
+
+    def predict(
+        self, observation: Any, mask: ArrayLike | None = None, agents: ArrayLike | None = None
+    ) -> Any:
+        """Return the greedy action, the lowest of any that tie, without exploring or learning.
+
+        The arguments are those of `act`. A lone agent also takes a batch of observations.
+        """
+        if type(observation) is not int and self.n_agents is None and agents is None:
+            size = self._observations.batch_size(observation)
+            if size is not None:
+                return self._predictor._act_for(observation, mask, np.zeros(size, np.int64))
+        return self._predictor.act(observation, mask, agents)
+
+    def reset(self, agents: ArrayLike | None = None) -> None:
+        """Make agents newborn, all by default. Their random streams carry on.
+
+        A table that they share is left alone unless `agents` is None.
+        """
+        cohort = slice(None) if agents is None else cohorts.chosen(agents, self._count)
+        with self._exclusively():
+            for field in (
+                "steps",
+                "episodes",
+                "state",
+                "action",
+                "backlog",
+                "committed",
+                "waiting",
+            ):
+                self._minds[field][cohort] = 0
+            self._renew(cohort, fresh=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything needed to resume exactly. `fastrl.load` reads it back.
+
+        The file, a `.npz` under exactly this name, is replaced whole or not at all.
+        """
+        saving.save(self, path)
+
+    def __reduce__(self) -> Any:
+        extras = {name: value for name, value in vars(self).items() if name not in self._own}
+        return saving.restore, (type(self), *saving.snapshot(self)), extras
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in self._options.items() if value is not None}
+        with np.printoptions(threshold=6):
+            arguments = "".join(f", {name}={value!r}" for name, value in shown.items())
+        return f"{self._name}({self.observation_space}, {self.action_space}{arguments})"
+
+    # What a subclass supplies.
+
+    def _learner(self, setting: Setting) -> Learner:
+        """Return the algorithm, over this agent's memory."""
+        raise NotImplementedError
+
+    def _greedy(self) -> Learner:
+        """Return the greedy policy, which changes nothing of this agent's memory."""
+        raise NotImplementedError
+
+    def _renew(self, agents: Any, fresh: bool) -> None:
+        """Give agents their initial values. `fresh` memory is still all zeros."""
+        raise NotImplementedError
+
+    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
+        """Return the values that rules can safely find in a mind's fields, for loading."""
+        return {"action": (0, self._actions.size - 1)}
+
+    def _keepsakes(self) -> dict[str, Any]:
+        """Return arrays to save besides `_memory`, which an agent may or may not have."""
+        return {}
+
+    def _take_keepsakes(self, arrays: dict[str, Any]) -> None:
+        """Check and adopt what `_keepsakes` gave, from among a file's arrays."""
+
+    def _seen_masks(self) -> NoMasks:
+        return NoMasks()
+
+    def _scout(self, venue: backends.Venue) -> Learner | None:
+        return None
+
+    def _venue(self, env: Any, backend: str) -> backends.Venue:
+        masked = self._options["use_action_mask"]
+        return backends.choose(env, self._observations, self._actions, masked, backend)
+
+    def _learning_in(self, venue: backends.Venue) -> None:
+        """Take note of where the agent is about to learn."""
+
+    # What a subclass calls.
+
+    def _allocate(self, blocks: dict[str, Block]) -> None:
+        """Make the minds, and the arrays of `_memory`, which are what is saved."""
+        size = sum(
+            math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in blocks.values()
+        )
+        size += self._count * MIND.itemsize
+        if size > self._byte_limit:
+            raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
+        crowd = f" with n_agents={self._count:,}" if self.n_agents else ""
+        checks.fits_in_memory(f"{self._name}{crowd}", size)
+        self._blocks = blocks
+        self._memory = {
+            name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
+        }
+        self._minds = minds = aligned_zeros((self._count,), MIND)
+        minds["agent"] = minds["lane"] = np.arange(self._count)
+        minds["gamma"] = self.gamma
+
+    def _start(self, streams: Any = None) -> None:
+        """Seed the agents, give them their initial values, and connect `act` and `observe`."""
+        if isinstance(self.seed, list):
+            for index, seed in enumerate(self.seed):
+                one = self._minds[index : index + 1]
+                seed_streams(one, np.random.SeedSequence(seed), np.zeros(1, int))
+        else:
+            streams = np.arange(self._count) if streams is None else streams
+            seed_streams(self._minds, np.random.SeedSequence(self.seed), streams)
+        self._renew(slice(None), fresh=True)
+        self._rebuild()
+        self._own = {*vars(self), "_own", "_predictor", "_byte_limit"} - self._foreign
+
+    def _rebuild(self) -> None:
+        """Connect `act`, `observe` and `predict` to the learner as it now is."""
+        self._plug(self, self._handle(self._learner(Setting()), self._minds))
+        vars(self).pop("_predictor", None)
+
+    # The rest is plumbing.
+
+    @cached_property
+    def _predictor(self) -> Stepper:
+        return self._plug(Stepper(), self._handle(self._greedy(), self._bystanders()))
+
+    def _plug(self, stepper: Stepper, handle: Handle) -> Stepper:
+        entries = Entries(handle, self._name)
+        stepper._connect(entries, self._observations, self._actions, self.n_agents is None)
+        return stepper
+
+    def _handle(self, learner: Learner, minds: Any) -> Handle:
+        space = self._observations
+        kind = Vectors(space.n_inputs) if space.as_vector else Indices(space.size)
+        seen = self._seen_masks() if minds is self._minds else NoMasks()
+        return Handle(learner, kind, seen, minds, self._actions.size)
+
+    def _bystanders(self) -> Any:
+        """Return copies of the minds, for play that leaves no mark."""
+        minds = aligned_zeros((self._count,), MIND)
+        minds.view(np.uint8)[:] = self._minds.view(np.uint8)
+        return minds
+
+    def _job(
+        self, minds: Any, learner: Any, clock: str, total: int, points: int, threads: Any
+    ) -> Job:
+        def handle(learner: Learner) -> Handle:
+            return self._handle(learner, minds)
+
+        cores = backends.thread_count(threads)
+        span = clock == "episodes", total, points
+        return Job(self._name, minds, learner, handle, *span, light=self._light, threads=cores)
+
+    def _history(self, job: Job, points: int, clock: str, venue: backends.Venue) -> History:
+        tally = job.tally
+        returns, lengths, other = (
+            self._unbatched(array)[..., :points]
+            for array in (tally.returns, tally.lengths, tally.other_clock)
+        )
+        own = tally.edges[:points]
+        own = np.broadcast_to(own, returns.shape) if self.n_agents else own
+        clocks = (own, other) if clock == "steps" else (other, own)
+        return History(returns, lengths, *clocks, clock, venue.backend, venue.reason)
+
+    def _unbatched(self, array: Any) -> Any:
+        return array if self.n_agents else array[0]
+
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        with _claiming:
+            if self._learning:
+                raise RuntimeError(
+                    f"this {self._name} is already in learn, in a thread or callback"
+                )
+            self._learning = True
+        try:
+            yield
+        finally:
+            self._learning = False
+
+
+@contextlib.contextmanager
+def _progress_bar(shown: bool, total: int, clock: str) -> Iterator[Callable[[float], None] | None]:
+    if not shown:
+        yield None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, unit=f" {clock}", unit_scale=True, delay=0.5) as bar:
+        yield lambda now: bar.update(int(now) - bar.n)

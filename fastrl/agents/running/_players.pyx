@@ -1,0 +1,283 @@
+"""The loops that step a Python environment. Every decision is made by the compiled rules."""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.time cimport monotonic
+from libc.stdint cimport int64_t, intptr_t, uint8_t
+from libc.string cimport memcpy
+
+from fastrl.agents.stepping._entries cimport Entries
+from fastrl.agents.stepping._inputs cimport mask_row, read_flag, read_reward
+from fastrl.agents.stepping._stepper cimport Decoder
+from fastrl.problems._reader cimport Reader
+
+import numpy as np
+
+from fastrl._core import stepping
+from fastrl._core.mind import EPISODE_OFFSET, MIND
+from fastrl.agents.stepping import cohorts
+
+cnp.import_array()
+
+ctypedef int64_t (*record_t)(void *, int64_t, int64_t, double, int64_t, int64_t) noexcept nogil
+
+cdef double REPORT_SECONDS = 0.1
+
+
+cdef class Player:
+    """What both loops share: the agents' clocks, the history, and reports of progress."""
+
+    cdef Entries entries
+    cdef Reader reader
+    cdef Decoder decoder
+    cdef object env, ledger, report
+    cdef record_t record
+    cdef void *ledger_address
+    cdef bint by_episodes, masked
+    cdef int64_t total, time_limit
+    cdef int64_t[::1] clocks
+    cdef double next_report
+
+    def __init__(self, env, Entries entries, Reader observations, actions, ledger, total,
+                 time_limit, masked, report):
+        self.env, self.entries, self.reader = env, entries, observations
+        self.decoder, self.ledger, self.report = Decoder(actions), ledger, report
+        self.record = <record_t> <intptr_t> stepping.record_address(ledger)
+        self.ledger_address = <void *> <intptr_t> ledger.address
+        self.by_episodes, self.total = ledger.tally.by_episodes, total
+        self.time_limit, self.masked = time_limit, masked
+        self.clocks = np.zeros(len(ledger.walkers), np.int64)
+
+    cdef inline void count(self, Py_ssize_t agent, bint ended, double earned, int64_t age,
+                           bint cut) noexcept:
+        self.clocks[agent] += ended or not self.by_episodes
+        if ended:
+            self.record(self.ledger_address, agent, self.clocks[agent], earned, age, cut)
+
+    cdef inline void close_points(self, Py_ssize_t agent) noexcept:
+        self.record(self.ledger_address, agent, self.clocks[agent], 0.0, 0, 0)
+
+    cdef inline int breathe(self) except -1:
+        PyErr_CheckSignals()
+        if self.report is not None and monotonic() > self.next_report:
+            self.next_report = monotonic() + REPORT_SECONDS
+            self.report(np.mean(self.clocks))
+        return 0
+
+    cdef object mask_in(self, info):
+        try:
+            return info["action_mask"]
+        except (KeyError, TypeError):
+            message = 'use_action_mask is on, but the env gave no info["action_mask"]'
+            raise ValueError(message) from None
+
+
+cdef tuple _returned(result, Py_ssize_t size, call, form):
+    if type(result) is tuple and len(<tuple> result) == size:
+        return <tuple> result
+    if isinstance(result, (tuple, list)) and len(result) == size:
+        return tuple(result)
+    raise TypeError(f"env.{call} must return {form}, got {result!r:.200}")
+
+
+cdef inline tuple _from_reset(result):
+    return _returned(result, 2, "reset", "(observation, info)")
+
+
+cdef inline tuple _from_step(result):
+    return _returned(result, 5, "step", "(observation, reward, terminated, truncated, info)")
+
+
+cdef class SinglePlayer(Player):
+    """One env. The agents of a population take turns, and hand it over between episodes."""
+
+    cdef cnp.ndarray vector
+    cdef object mask
+    cdef int64_t row, age
+    cdef double earned
+
+    def play(self, Py_ssize_t agent, int64_t stop, seed):
+        """Step one agent until its clock reaches `stop`. `seed` is for the first reset."""
+        cdef bint terminated, truncated, cut, shared = self.clocks.shape[0] > 1
+        cdef double reward
+        cdef int64_t action
+        cdef tuple result
+        if self.vector is None:
+            self.vector = np.zeros(self.reader.n_inputs)
+        cdef double *vector = <double *> self.vector.data
+        step, reset = self.env.step, self.env.reset
+        while self.clocks[agent] < (self.total if shared and self.age else stop):
+            if self.age == 0:
+                result = _from_reset(reset() if seed is None else reset(seed=seed))
+                self.look(result[0], result[1])
+                seed = None
+            action = self.entries.act(agent, self.row, vector, mask_row(self.mask, 0))
+            result = _from_step(step(self.decoder.decode(action)))
+            reward, terminated = read_reward(result[1]), read_flag("terminated", result[2])
+            truncated = read_flag("truncated", result[3])
+            self.look(result[0], result[4])
+            self.age, self.earned = self.age + 1, self.earned + reward
+            cut = self.age == self.time_limit and not (terminated or truncated)
+            truncated |= cut
+            self.entries.observe(
+                agent, self.row, vector, reward, terminated, truncated, mask_row(self.mask, 0))
+            self.count(agent, terminated or truncated, self.earned, self.age, cut)
+            if terminated or truncated:
+                self.age, self.earned = 0, 0.0
+            self.breathe()
+        self.close_points(agent)
+        if self.clocks[agent] == self.total:
+            self.age, self.earned = 0, 0.0
+
+    cdef inline int look(self, observation, info) except -1:
+        self.row = self.reader.read(observation, <double *> self.vector.data)
+        if self.masked:
+            self.mask = self.entries.read_mask(self.mask_in(info))
+        return 0
+
+
+cdef enum:
+    PLAYING
+    RESTARTING  # the env's next step is the jump to a new episode
+    PARKED  # its steps are ignored
+
+
+cdef class VectorPlayer(Player):
+    """A vector env: one sub-env for each agent of a population, or all of them for a lone agent.
+
+    With `in_rounds`, each sub-env plays one episode and then all are reset together. That keeps
+    short episodes from being counted more often than long ones.
+    """
+
+    cdef Py_ssize_t lanes, episode_offset, episode_size
+    cdef bint lone, in_rounds
+    cdef str autoreset
+    cdef cnp.ndarray episodes, minds, rows, vectors
+    cdef object masks
+    cdef int64_t[::1] ages
+    cdef double[::1] earned
+    cdef uint8_t[::1] phases
+
+    def start(self, Py_ssize_t lanes, str autoreset, bint in_rounds, seed):
+        self.lanes, self.autoreset, self.in_rounds = lanes, autoreset, in_rounds
+        self.minds, self.lone = self.entries.handle.minds, self.clocks.shape[0] == 1
+        self.episodes = np.zeros(lanes, MIND)
+        self.episodes["lane"] = np.arange(lanes)
+        self.episode_offset, self.episode_size = EPISODE_OFFSET, MIND.itemsize - EPISODE_OFFSET
+        self.ages, self.earned = np.zeros(lanes, np.int64), np.zeros(lanes)
+        self.phases = np.zeros(lanes, np.uint8)
+        self.new_round(self.env.reset(seed=seed))
+
+    cdef new_round(self, result):
+        cdef Py_ssize_t lane
+        self.look(*_from_reset(result))
+        for lane in range(self.lanes):
+            wanted = not (self.in_rounds and self.lone) or lane < self.total - self.clocks[0]
+            self.phases[lane] = PLAYING if wanted else PARKED
+
+    def look(self, observations, info):
+        self.rows, self.vectors = self.reader.read_batch(observations, self.lanes)
+        self.masks = self.masks_in(info)
+
+    cdef object masks_in(self, info):
+        if not self.masked:
+            return None
+        return cohorts.masks(self.mask_in(info), self.lanes, self.entries.n_actions, True).copy()
+
+    cdef inline Py_ssize_t enter(self, Py_ssize_t lane) noexcept:
+        """Return the lane's agent, with that lane's episode in its mind."""
+        if not self.lone:
+            return lane
+        memcpy(self.minds.data + self.episode_offset, self.stored(lane), self.episode_size)
+        return 0
+
+    cdef inline void leave(self, Py_ssize_t lane) noexcept:
+        if self.lone:
+            memcpy(self.stored(lane), self.minds.data + self.episode_offset, self.episode_size)
+
+    cdef inline char *stored(self, Py_ssize_t lane) noexcept:
+        return self.episodes.data + lane * self.episodes.strides[0] + self.episode_offset
+
+    def play(self, int64_t stop):
+        """Step until every agent's clock has reached `stop`."""
+        cdef Py_ssize_t agent = 0
+        while agent < self.clocks.shape[0]:
+            if self.clocks[agent] < stop:
+                self.take_step()
+                self.breathe()
+            else:
+                agent += 1
+        for agent in range(self.clocks.shape[0]):
+            self.close_points(agent)
+
+    def wind_up(self):
+        """End the episode of every lane, and leave a lone agent's mind in its own lane."""
+        for lane in reversed(range(self.lanes)):
+            self.entries.interrupt(self.enter(lane))
+
+    cdef take_step(self):
+        cdef Py_ssize_t lane, agent, width = self.reader.n_inputs, playing = 0
+        cdef cnp.ndarray actions = np.zeros(self.lanes, np.int64), rewards, ended, stopped
+        cdef bint terminated, truncated, cut
+        for lane in range(self.lanes):
+            if self.phases[lane] == PLAYING:
+                (<int64_t *> actions.data)[lane] = self.entries.act(
+                    self.enter(lane), (<int64_t *> self.rows.data)[lane],
+                    <double *> self.vectors.data + lane * width, mask_row(self.masks, lane))
+                self.leave(lane)
+            elif self.masked:
+                actions[lane] = self.masks[lane].argmax()
+
+        result = _from_step(self.env.step(self.decoder.decode_batch(actions)))
+        rewards, ended, stopped = cohorts.outcomes(result[1], result[2], result[3], self.lanes)
+        self.look(result[0], result[4])
+        cdef cnp.ndarray rows = self.rows, vectors = self.vectors
+        masks = self.masks
+        if self.autoreset == "SameStep" and "final_obs" in result[4]:
+            rows, vectors, masks = self.before_autoreset(result[4])
+
+        for lane in range(self.lanes):
+            if self.phases[lane] != PLAYING:
+                if self.phases[lane] == RESTARTING:
+                    self.phases[lane] = PLAYING
+                continue
+            agent = self.enter(lane)
+            if self.clocks[agent] == self.total:
+                self.phases[lane] = PARKED
+                continue
+            terminated, truncated = ended.data[lane], stopped.data[lane]
+            self.ages[lane] += 1
+            self.earned[lane] += (<double *> rewards.data)[lane]
+            cut = self.ages[lane] == self.time_limit and not (terminated or truncated)
+            truncated |= cut
+            self.entries.observe(
+                agent, (<int64_t *> rows.data)[lane], <double *> vectors.data + lane * width,
+                (<double *> rewards.data)[lane], terminated, truncated, mask_row(masks, lane))
+            self.leave(lane)
+            self.count(agent, terminated or truncated, self.earned[lane], self.ages[lane], cut)
+            if terminated or truncated:
+                self.ages[lane], self.earned[lane] = 0, 0.0
+                self.phases[lane] = RESTARTING if self.autoreset == "NextStep" else PLAYING
+                if self.in_rounds:
+                    self.phases[lane] = PARKED
+            if self.clocks[agent] == self.total:
+                self.phases[lane] = PARKED
+            playing += self.phases[lane] != PARKED
+
+        if self.in_rounds and not playing:
+            self.new_round(self.env.reset())
+        elif self.autoreset == "Disabled" and (finished := ended | stopped).any():
+            masks = self.masks
+            self.look(*_from_reset(self.env.reset(options={"reset_mask": finished})))
+            if self.masked:  # the info of a partial reset is blank for the other sub-envs
+                self.masks[~finished] = masks[~finished]
+
+    cdef tuple before_autoreset(self, info):
+        """Return the rows, vectors and masks that the step really led to."""
+        rows, vectors, masks = self.rows.copy(), self.vectors.copy(), self.masks
+        finished = info["_final_obs"]
+        for lane in np.flatnonzero(finished):
+            rows[lane], vectors[lane] = self.reader.read_one(info["final_obs"][lane])
+        if self.masked:
+            masks = np.where(finished[:, None], self.masks_in(info["final_info"]), masks)
+        return rows, vectors, masks

@@ -1,0 +1,92 @@
+"""Choosing how a job runs."""
+
+import os
+from typing import Any, NamedTuple
+
+from fastrl.agents.running.fused import Fused
+from fastrl.agents.running.job import Job, Runner
+from fastrl.agents.running.stepped import OnPythonEnv
+from fastrl.problems import checks
+from fastrl.problems.compilation import compile_env, spaces_of
+from fastrl.problems.compiled import Compiled
+from fastrl.problems.compiled_env import CompiledEnv
+from fastrl.problems.inspection import NotCompilable
+from fastrl.problems.mdp import MDP
+from fastrl.problems.spaces import Space
+from fastrl.problems.stepped import Stepped
+
+BACKENDS = "auto", "compiled", "python", "cuda"
+
+
+class Venue(NamedTuple):
+    """An env, checked against an agent, and how it is to be run."""
+
+    env: Any
+    observations: Space
+    actions: Space
+    use_action_mask: bool
+    backend: str
+    reason: str | None
+    compiled: Compiled | None
+
+    def runner(self, job: Job) -> Runner:
+        if self.compiled is None:
+            spaces = self.observations, self.actions
+            return OnPythonEnv(job, self.env, spaces, self.use_action_mask)
+        if self.backend == "compiled":
+            return Fused(job, self.compiled)
+        if self.backend == "cuda":
+            from fastrl.agents.running.cuda import OnGpu
+
+            return OnGpu(job, self.compiled)
+        observations = self.observations
+        if not observations.as_vector:
+            observations = Space(observations.size, "observation")
+        spaces = observations, Space(self.actions.size, "action")
+        env = Stepped(self.compiled, observations)
+        return OnPythonEnv(job, env, spaces, self.compiled.action_mask is not None)
+
+
+def choose(
+    env: Any, observations: Space, actions: Space, use_action_mask: bool, backend: str
+) -> Venue:
+    """Check that an env fits an agent's spaces, and settle the backend."""
+    checks.one_of("backend", backend, BACKENDS)
+    given = spaces_of(env)
+    observations = _fitted(env, given[0], observations)
+    actions = _fitted(env, given[1], actions)
+    compiled, reason = None, None
+    is_ours = isinstance(env, MDP | CompiledEnv)
+    if backend == "python":
+        reason = 'backend="python" was asked for'
+        compiled = compile_env(env, use_action_mask) if is_ours else None
+    else:
+        try:
+            compiled = compile_env(env, use_action_mask)
+            if compiled.gives_vectors != observations.as_vector:
+                raise NotCompilable("the agent reads a finite space as a vector of numbers")
+        except NotCompilable as error:
+            if backend != "auto":
+                raise NotCompilable(f'backend="{backend}" cannot run this env: {error}') from None
+            backend, reason, compiled = "python", str(error), compiled if is_ours else None
+    backend = "compiled" if backend == "auto" else backend
+    return Venue(env, observations, actions, use_action_mask, backend, reason, compiled)
+
+
+def thread_count(threads: Any) -> int:
+    """Return the threads asked for, or else the cores that this process may use."""
+    if threads is not None:
+        return checks.count("threads", threads, most=4096)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _fitted(env: Any, space: Any, own: Space) -> Space:
+    """Return the env's space. An MDP numbers its states and actions as the agent's table does."""
+    if space is own.gym or (isinstance(env, MDP) and space == own.size):
+        return own
+    theirs = Space(space, own.name, own.as_vector)
+    if not own.matches(theirs):
+        raise ValueError(
+            f"the env's {own.name}_space is {theirs.gym}, but the agent's is {own.gym}"
+        )
+    return theirs

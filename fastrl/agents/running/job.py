@@ -1,0 +1,67 @@
+"""One call of `learn` or `evaluate`, as every backend sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._core.learner import Learner
+from fastrl._core.mind import aligned_zeros
+from fastrl._core.stepping import Handle
+from fastrl._core.walker import WALKER, Tally
+from fastrl.problems import checks
+
+NO_LIMIT = 2**62
+DEFAULT_POINTS = 100
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a learner is about to run, so that an agent can build the one that is fastest there."""
+
+    lanes: int | None = None  # episodes under way at once, if not one for each agent
+    seats: int = 0  # threads of a fused loop in which agents step alone, one after another
+    steps: int = NO_LIMIT  # that each agent will take
+    action_mask: NDArray[np.bool_] | None = None  # of the compiled env
+
+
+@dataclass
+class Job:
+    name: str
+    minds: Any
+    learner: Callable[[Setting], Learner]
+    handle: Callable[[Learner], Handle]
+    by_episodes: bool
+    total: int  # episodes or steps, for each agent
+    points: int
+    time_limit: int = NO_LIMIT  # on top of the env's own
+    evaluating: bool = False
+    in_order: bool = False  # the agents share a table
+    light: bool = False  # a step takes nanoseconds, so agents gain by taking turns
+    scout: Learner | None = None  # see `_core.scouts`
+    threads: int = 1
+    report: Callable[[float], None] | None = None  # is told the agents' mean clock
+
+    def __post_init__(self) -> None:
+        n_agents, points = len(self.minds), self.points
+        checks.fits_in_memory(
+            f"A history of {points:,} points for {n_agents:,} agents",
+            (24 * points + WALKER.itemsize) * n_agents + 16 * points,
+            "" if self.evaluating else "; ask for fewer with points=",
+        )
+        spans, (length, extra) = np.arange(1, points + 1), divmod(self.total, points)
+        edges = spans * length + spans * extra // points if extra else spans * length
+        returns, lengths = np.empty((n_agents, points)), np.empty((n_agents, points))
+        other_clock = np.empty((n_agents, points), np.int64)
+        self.tally = Tally(int(self.by_episodes), edges, returns, lengths, other_clock)
+        self.walkers = aligned_zeros((n_agents,), WALKER)
+
+
+class Runner(Protocol):
+    def run_until(self, stop: int) -> None:
+        """Advance every agent until its clock reaches `stop`, and write the history that far."""
+
+    def close(self) -> None:
+        """Leave the agents whole and usable, however the run ended."""

@@ -1,0 +1,85 @@
+"""An agent as a header and arrays, for files and for pickling. docs/file-format.md has the layout."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrl.agents import archive
+from fastrl.agents.encoding import decode, encode
+from fastrl.problems import checks
+
+if TYPE_CHECKING:
+    from fastrl.agents.base import Agent
+
+KIND, VERSION = "fastrl agent", 1
+CLASSES: dict[str, Any] = {}  # the only ones that a file can name
+
+_SAVED_OF_A_MIND = (
+    *("rng_a", "rng_b", "rng_c", "rng_counter", "steps", "episodes", "alpha", "exploration"),
+    *("state", "action", "backlog", "committed", "waiting"),
+)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote, to go on exactly where that left off. No code in the file is run.
+
+    A file that is cut short, foreign or from a newer fastrl gets a `ValueError` that names it.
+    """
+    with archive.read(path, KIND, VERSION) as (header, arrays):
+        if header["class"] not in CLASSES:
+            raise ValueError(f"it holds a {header['class']}, which this fastrl does not have")
+        return restore(CLASSES[header["class"]], header, arrays)
+
+
+def save(agent: "Agent", path: str | os.PathLike[str]) -> None:
+    """Write an agent under the name of its class, or of the fastrl class that that extends."""
+    name = next((cls.__name__ for cls in type(agent).__mro__ if cls in CLASSES.values()), None)
+    if name is None:
+        raise TypeError(f"load could not rebuild a {type(agent).__name__}: pickle it instead")
+    header, arrays = snapshot(agent)
+    archive.write(path, KIND, VERSION, {"class": name, **header}, arrays)
+
+
+def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the header and the arrays, which are the agent's own and not copies."""
+    arrays: dict[str, Any] = {}
+    header = {
+        "spaces": encode([agent.observation_space, agent.action_space], arrays),
+        "options": {name: encode(value, arrays) for name, value in agent._options.items()},
+        "shared_table": agent._shares_table,
+    }
+    arrays |= {f"mind_{field}": agent._minds[field] for field in _SAVED_OF_A_MIND}
+    return header, arrays | agent._memory | agent._keepsakes()
+
+
+def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent":
+    """Rebuild an agent, and refuse any value that a rule would use as an index out of range."""
+    options = {name: decode(value, arrays) for name, value in header["options"].items()}
+    if header["shared_table"]:
+        options["q"] = np.array(arrays["q"][0, 0])
+    agent = cls.__new__(cls)
+    agent._byte_limit = 2 * sum(array.nbytes for array in arrays.values())
+    # The nearest constructor of ours, as a subclass's may take other arguments.
+    ours = next((base for base in cls.__mro__ if base in CLASSES.values()), cls)
+    ours.__init__(agent, *decode(header["spaces"], arrays), **options)
+
+    for name, target in agent._memory.items():
+        block = agent._blocks.get(name)
+        _fill(name, target, arrays[name], block.bounds if block else None)
+    bounds = {"steps": (0, 2**62), "episodes": (0, 2**62), "backlog": (0, 2**62)}
+    bounds |= agent._mind_bounds()
+    for field in _SAVED_OF_A_MIND:
+        _fill(field, agent._minds[field], arrays[f"mind_{field}"], bounds.get(field))
+    agent._take_keepsakes(arrays)
+    return agent
+
+
+def _fill(name: str, target: Any, source: Any, bounds: tuple[float, float] | None) -> None:
+    if source.shape != target.shape or not np.can_cast(source.dtype, target.dtype, "equiv"):
+        found, wanted = (f"{each.dtype} {each.shape}" for each in (source, target))
+        raise ValueError(f"{name} must be {wanted}, got {found}")
+    if bounds is not None:
+        low, high = bounds
+        checks.require(name, source, (source >= low) & (source <= high), f"from {low} to {high}")
+    target[...] = source

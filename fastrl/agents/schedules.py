@@ -1,0 +1,111 @@
+"""Values of `alpha`, `epsilon` and `temperature` that change as an agent learns.
+
+Time is the agent's own count of steps or episodes, over all its calls. Any number here may be an
+array with one value for each agent of a population.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrl._core.tabular import schedules as rules
+from fastrl.agents import options
+from fastrl.problems import checks
+
+_TINY = 1e-100
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The base of `Linear`, `Exponential` and `Visits`."""
+
+    def __post_init__(self) -> None:
+        for name, value in self._numbers().items():
+            vars(self)[name] = options.number(type(self).__name__, name, value)
+
+    def _numbers(self) -> dict[str, Any]:
+        optional = "steps", "episodes"
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name != "per" and not (name in optional and value is None)
+        }
+
+
+@dataclass(frozen=True)
+class Linear(Schedule):
+    """A straight line from `start` to `end` over so many `steps` or `episodes`, then `end`."""
+
+    start: ArrayLike
+    end: ArrayLike
+    _: KW_ONLY
+    steps: ArrayLike | None = None
+    episodes: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if (self.steps is None) == (self.episodes is None):
+            raise TypeError("Linear: give exactly one of steps= and episodes=")
+        super().__post_init__()
+
+
+@dataclass(frozen=True)
+class Exponential(Schedule):
+    """`start` · `decay`^t, but at least `floor`, where t counts steps or episodes as `per` says."""
+
+    start: ArrayLike
+    decay: ArrayLike
+    floor: ArrayLike = 0.0
+    per: Literal["step", "episode"] = "step"
+
+    def __post_init__(self) -> None:
+        checks.one_of("Exponential: per", self.per, ("step", "episode"))
+        super().__post_init__()
+
+
+@dataclass(frozen=True)
+class Visits(Schedule):
+    """1 / n^`power`. For `alpha`, n counts the updates of the state and action, this one included;
+    for exploration, the choices made in the state.
+    """
+
+    power: ArrayLike = 1.0
+
+
+def checked(owner: str, name: str, value: Any, n_agents: int | None) -> Any:
+    """Return a number, array or schedule, all of whose values are in the range of option `name`."""
+    if not isinstance(value, Schedule):
+        return options.per_agent(owner, name, value, n_agents)
+    for field, number in value._numbers().items():
+        label = f"{name}'s {field}"
+        options.per_agent(
+            owner, name if field in ("start", "end", "floor") else field, number, n_agents, label
+        )
+    return value
+
+
+def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> None:
+    """Write the numbers of a schedule into some minds, as of the time that those have reached."""
+    numbers: dict[str, Any]
+    if isinstance(value, Linear):
+        span: Any = value.steps if value.episodes is None else value.episodes
+        rate = np.subtract(value.end, value.start) / span
+        numbers = {"value": value.start, "rate": rate, "end": value.end, "span": span}
+    elif isinstance(value, Exponential):
+        now = np.maximum(value.start * np.power(value.decay, minds[f"{value.per}s"]), value.floor)
+        limit = np.maximum(value.floor, _TINY)
+        numbers = {"value": now, "rate": value.decay, "end": value.floor, "span": limit}
+    else:
+        numbers = {"rate": value.power} if isinstance(value, Visits) else {"value": value}
+    for name, number in numbers.items():
+        minds[field][name][agents] = number[agents] if np.ndim(number) else number
+
+
+def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:
+    """Return the rule that reads what `install` wrote. `Visits` keeps its `counts`."""
+    if isinstance(value, Linear):
+        return rules.Linear(value.episodes is not None)
+    if isinstance(value, Exponential):
+        return rules.Exponential(value.per == "episode")
+    return rules.Visits(counts, cells_per_slot) if isinstance(value, Visits) else rules.Constant()

@@ -1,0 +1,27 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fastrl.agents.stepping._entries cimport Entries
+from fastrl.problems._reader cimport Reader
+
+
+cdef class Decoder:
+    cdef object space
+    cdef bint discrete
+    cdef int64_t first
+    cdef dict known
+
+    cdef object decode(self, int64_t row)
+    cdef object decode_batch(self, rows)
+
+
+cdef class Stepper:
+    cdef readonly Entries _entries
+    cdef public bint _learning
+    cdef Reader _reader
+    cdef Decoder _decoder
+    cdef cnp.ndarray _vector
+    cdef Py_ssize_t _n_agents
+    cdef bint _lone
+
+    cdef Py_ssize_t _single(self, agents) except -2

@@ -1,0 +1,26 @@
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastrl.agents.stepping._entries import Entries
+from fastrl.problems.spaces import Space
+
+class Stepper:
+    _entries: Entries
+    _learning: bool
+    def _connect(
+        self, entries: Entries, observations: Space, actions: Space, lone: bool
+    ) -> None: ...
+    def _act_for(self, observations: Any, mask: ArrayLike | None, agents: Any) -> Any: ...
+    def act(
+        self, observation: Any, mask: ArrayLike | None = None, agents: ArrayLike | None = None
+    ) -> Any: ...
+    def observe(
+        self,
+        next_observation: Any,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        mask: ArrayLike | None = None,
+        agents: ArrayLike | None = None,
+    ) -> None: ...

@@ -1,0 +1,127 @@
+"""`act` and `observe` from Python."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fastrl.agents.stepping._inputs cimport mask_row, read_flag, read_reward
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from fastrl.agents.stepping import cohorts
+
+cnp.import_array()
+
+
+cdef class Decoder:
+    """Turns the number of an action into a value of its space."""
+
+    def __init__(self, space):
+        self.space, self.known = space, {}
+        self.discrete = isinstance(space.gym, Discrete)
+        self.first = space.gym.start if self.discrete else 0
+
+    cdef object decode(self, int64_t row):
+        if self.discrete:
+            return row + self.first
+        value = self.known.get(row)
+        if value is None:
+            value = self.known[row] = self.space.decode(row)
+        return _copy(value)
+
+    cdef object decode_batch(self, rows):
+        if self.discrete:
+            return rows + self.first if self.first else rows
+        return self.space.decode(rows)
+
+
+cdef object _copy(value):
+    """The receiver may change an action in place, and `copy.deepcopy` takes microseconds."""
+    if type(value) is cnp.ndarray:
+        return cnp.PyArray_NewCopy(value, cnp.NPY_CORDER)
+    if type(value) is tuple:
+        return tuple([_copy(part) for part in <tuple> value])
+    if type(value) is dict:
+        return {key: _copy(part) for key, part in (<dict> value).items()}
+    return value
+
+
+cdef class Stepper:
+    """The base of every agent, so that these two calls run no Python."""
+
+    def _connect(self, Entries entries not None, Reader observations not None, actions, bint lone):
+        self._entries, self._reader, self._decoder = entries, observations, Decoder(actions)
+        self._vector = np.zeros(observations.n_inputs)
+        self._n_agents, self._lone = len(entries.handle.minds), lone
+
+    cdef Py_ssize_t _single(self, agents) except -2:
+        """Return the one agent that a call is for, or -1 if it is for an array of them."""
+        if self._learning or self._entries is None:
+            raise RuntimeError("act and observe cannot be called while the agent is in learn")
+        if agents is None:
+            return 0 if self._lone else -1
+        if type(agents) is not int and not isinstance(agents, cnp.integer):
+            return -1
+        if not 0 <= agents < self._n_agents:
+            raise ValueError(f"agents must be from 0 to {self._n_agents - 1}, got {agents}")
+        return agents
+
+    def act(self, observation, mask=None, agents=None):
+        """Choose an action, exploring. `observe` then learns from what it led to.
+
+        `mask` has one flag an action, true where it is legal. A population takes a batch of
+        observations, with masks `[agent, action]`, and returns a batch of actions. `agents`, an
+        index, indices or flags, steps only those; with one index nothing is batched.
+        """
+        cdef Py_ssize_t agent = self._single(agents)
+        if agent < 0:
+            return self._act_for(observation, mask, cohorts.chosen(agents, self._n_agents))
+        if mask is not None:
+            mask = self._entries.read_mask(mask)
+        cdef double *vector = <double *> self._vector.data
+        cdef int64_t row = self._reader.read(observation, vector)
+        return self._decoder.decode(self._entries.act(agent, row, vector, mask_row(mask, 0)))
+
+    def observe(self, next_observation, reward, terminated, truncated, mask=None, agents=None):
+        """Learn from the outcome of the last `act`, given in Gymnasium's order.
+
+        `mask` belongs to the next state. For a population each argument is a batch, or one value
+        for all, and the whole batch is checked before any agent learns.
+        """
+        cdef Py_ssize_t agent = self._single(agents)
+        if agent < 0:
+            cohort = cohorts.chosen(agents, self._n_agents)
+            return self._observe_for(next_observation, reward, terminated, truncated, mask, cohort)
+        if mask is not None:
+            mask = self._entries.read_mask(mask)
+        cdef double earned = read_reward(reward)
+        cdef bint ended = read_flag("terminated", terminated)
+        cdef bint cut = read_flag("truncated", truncated)
+        cdef double *vector = <double *> self._vector.data
+        cdef int64_t row = self._reader.read(next_observation, vector)
+        self._entries.observe(agent, row, vector, earned, ended, cut, mask_row(mask, 0))
+
+    def _act_for(self, observations, mask, const int64_t[::1] agents):
+        cdef Py_ssize_t index, count = agents.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, actions = np.empty(count, np.int64)
+        rows, vectors = self._reader.read_batch(observations, count)
+        masks = cohorts.masks(mask, count, self._entries.n_actions, False)
+        for index in range(count):
+            (<int64_t *> actions.data)[index] = self._entries.act(
+                agents[index], (<int64_t *> rows.data)[index],
+                <double *> vectors.data + index * width, mask_row(masks, index))
+        return self._decoder.decode_batch(actions)
+
+    def _observe_for(self, observations, reward, terminated, truncated, mask, cohort):
+        cdef const int64_t[::1] agents = cohort
+        cdef Py_ssize_t index, count = agents.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, rewards, ended, cut
+        rows, vectors = self._reader.read_batch(observations, count)
+        rewards, ended, cut = cohorts.outcomes(reward, terminated, truncated, count)
+        masks = cohorts.masks(mask, count, self._entries.n_actions, ended)
+        cohorts.require_acted(self._entries.handle.minds, cohort)
+        for index in range(count):
+            self._entries.observe(
+                agents[index], (<int64_t *> rows.data)[index],
+                <double *> vectors.data + index * width, (<double *> rewards.data)[index],
+                ended.data[index], cut.data[index], mask_row(masks, index))

@@ -1,0 +1,389 @@
+"""What the tabular algorithms share: a table, a policy and their schedules."""
+
+from typing import Any, ClassVar, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastrl._core.features import Features
+from fastrl._core.learner import Learner
+from fastrl._core.mind import aligned_zeros
+from fastrl._core.scouts import Scout
+from fastrl._core.stepping import NoMasks, SeenMasks
+from fastrl._core.tabular import greedy, one_step, policies, summaries, tables
+from fastrl.agents import schedules
+from fastrl.agents.base import Agent, Block
+from fastrl.agents.running.backends import Venue
+from fastrl.agents.running.job import Setting
+from fastrl.agents.schedules import Schedule, Visits
+from fastrl.problems import checks
+from fastrl.problems.compiled import CACHE_BYTES
+from fastrl.problems.features import Bins, Tiles, Tiling, fit
+from fastrl.problems.spaces import Space
+
+_MOST_SUMMARISED = 2**15  # states; beyond, a summary is one more wait for memory
+_SETTINGS = {"alpha": "alpha", "epsilon": "exploration", "temperature": "exploration"}
+
+
+class TabularOptions(TypedDict, total=False):
+    """The keywords of `TabularAgent`, for algorithms that add their own."""
+
+    alpha: ArrayLike | Schedule
+    gamma: ArrayLike
+    epsilon: ArrayLike | Schedule | None
+    temperature: ArrayLike | Schedule | None
+    initial_q: ArrayLike | None
+    q: NDArray[np.floating] | None
+    dtype: DTypeLike | None
+    features: Bins | Tiles | None
+    n_agents: int | None
+    seed: ArrayLike | None
+    use_action_mask: bool
+
+
+def _scheduled(name: str, doc: str) -> Any:
+    def assign(agent: "TabularAgent", value: Any) -> None:
+        agent._reschedule(name, value)
+
+    return property(lambda agent: agent._options[name], assign, doc=doc)
+
+
+class TabularAgent(Agent):
+    """An agent that keeps a value for each state and action.
+
+    Any number below may be an array with one value for each agent of a population.
+
+    Args:
+        observation_space, action_space: A count, or a finite Gymnasium space.
+        alpha: The step size, from 0 to 1: a number or a schedule.
+        gamma: The discount, from 0 to 1.
+        epsilon: The chance of a random action, 0.1 by default: a number or a schedule.
+        temperature: Explore by softmax at this temperature, in place of `epsilon`.
+        initial_q: Starting values, broadcast to the table; 0 by default.
+        q: A C-contiguous table to use in place: `[state, action]`, which a population then shares,
+            or `[agent, state, action]`.
+        dtype: float64 (the default) or float32.
+        features: `Bins` or `Tiles`, for continuous observations.
+        n_agents: The size of a population of independent learners.
+        seed: Agent i's random stream depends on this and on i alone.
+        use_action_mask: Obey `info["action_mask"]` from Gymnasium envs.
+    """
+
+    _rule: ClassVar[type[one_step.Tabular]]
+    _layers: ClassVar[int] = 1  # tables for each agent
+    _summarisable: ClassVar[bool] = True  # every write goes through `Table.update`
+    _foreseeable: ClassVar[bool] = True  # it draws once a step, so a scout can follow
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        alpha: ArrayLike | Schedule = 0.1,
+        gamma: ArrayLike = 0.99,
+        epsilon: ArrayLike | Schedule | None = None,
+        temperature: ArrayLike | Schedule | None = None,
+        initial_q: ArrayLike | None = None,
+        q: NDArray[np.floating] | None = None,
+        dtype: DTypeLike | None = None,
+        features: Bins | Tiles | None = None,
+        n_agents: int | None = None,
+        seed: ArrayLike | None = None,
+        use_action_mask: bool = False,
+        **own_options: Any,
+    ) -> None:
+        observations = Space(observation_space, "observation", as_vector=features is not None)
+        actions = Space(action_space, "action", as_vector=False)
+        common = {"gamma": gamma, "n_agents": n_agents, "seed": seed}
+        super().__init__(observations, actions, **common, use_action_mask=use_action_mask)  # type: ignore[arg-type]
+        if epsilon is not None and temperature is not None:
+            raise TypeError(f"{self._name}: give epsilon or temperature, not both")
+        self._exploration = "epsilon" if temperature is None else "temperature"
+        explore = temperature if epsilon is None else epsilon
+        self._binning = None if features is None else fit(features, observations)
+        self._tiling = self._binning if isinstance(self._binning, Tiling) else None
+        self._n_rows = self._binning.n_rows if self._binning else observations.size
+        self._options |= {"epsilon": None, "temperature": None, "features": features}
+        for name, value in (
+            ("alpha", alpha),
+            (self._exploration, 0.1 if explore is None else explore),
+        ):
+            self._options[name] = self._checked_schedule(name, value)
+        self._options |= self._checked_own_options(**own_options)
+
+        self._own_q = q
+        self._model_mask: NDArray[np.bool_] | None = None  # of the compiled env last learned in
+        shape = self._n_rows, actions.size
+        kind = self._checked_dtype(dtype) if q is None else self._checked_table(q, dtype, shape)
+        self._shares_table = q is not None and q.ndim == 2 and self.n_agents is not None
+        self._n_tables = 1 if self._shares_table else self._count
+        self._options |= {"dtype": kind.name, "initial_q": self._checked_start(initial_q, kind)}
+
+        table = self._n_tables, self._layers, *shape
+        blocks = {"q": Block(table, kind)} if q is None else {}
+        if features is None:
+            blocks["forbidden"] = Block((self._n_tables, *shape), np.bool_)
+        for name, counted in ("alpha", table), (self._exploration, table[:-1]):
+            if isinstance(self._options[name], Visits):
+                blocks[f"{name}_visits"] = Block(counted, np.float64, (0, 2.0**53))
+        self._allocate(blocks | self._own_blocks() | self._episode_blocks(self._count))
+        if q is not None:
+            self._memory["q"] = np.asarray(q).reshape(table)
+        self._minds["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
+        self._start()
+
+    alpha = _scheduled("alpha", "The step size. Assigning to it takes effect at once.")
+    epsilon = _scheduled("epsilon", "The chance of exploring, or None. It may be assigned to.")
+    temperature = _scheduled("temperature", "The softmax temperature, or None. Likewise.")
+
+    @property
+    def q(self) -> NDArray[Any]:
+        """The live table, `[state, action]` or `[agent, state, action]`. Writes to it are obeyed."""
+        return self._unbatched(self._memory["q"][:, 0]) if self._own_q is None else self._own_q
+
+    @q.setter
+    def q(self, values: ArrayLike) -> None:
+        table = self.q
+        table[...] = self._broadcastable("q", values, table.shape, table.dtype)
+
+    @property
+    def policy(self) -> NDArray[np.int64]:
+        """The index of the lowest best legal action in each row: `[state]` or `[agent, state]`."""
+        if self._tiling:
+            raise TypeError("with Tiles no row stands for a state: use predict(observation)")
+        values, illegal = self.q, self._memory.get("forbidden", np.False_)
+        if self._model_mask is not None:
+            illegal = illegal | ~self._model_mask
+        if illegal.any():
+            illegal = illegal & ~illegal.all(axis=-1, keepdims=True)
+            values = np.where(illegal.reshape(values.shape), -np.inf, values)
+        return values.argmax(axis=-1)
+
+    def encode(self, observation: Any) -> Any:
+        """Return an observation's row of the table, or an array of rows for a batch.
+
+        With `Tiles` there is a last axis, of one row for each tiling.
+        """
+        size = self._observations.batch_size(observation)
+        if size is None and self._binning is None:
+            return self._observations.read_one(observation)[0]
+        rows, vectors = self._observations.read_batch(observation, 1 if size is None else size)
+        rows = self._binning.encode(vectors) if self._binning else rows
+        return rows if size is not None else rows[0] if self._tiling else int(rows[0])
+
+    def decode(self, row: ArrayLike) -> Any:
+        """Return the observation in a row, or a batch for an array; a bin's or tile's centre."""
+        rows = checks.indices("row", row, self._n_rows)
+        return self._binning.centres(rows) if self._binning else self._observations.decode(rows)
+
+    # What an algorithm may add.
+
+    def _checked_own_options(self, **options: Any) -> dict[str, Any]:
+        if options:
+            raise TypeError(f"{self._name} has no option {next(iter(options))!r}")
+        return {}
+
+    def _own_blocks(self) -> dict[str, Block]:
+        """Describe the algorithm's lasting arrays, each `[agent, ...]`."""
+        return {}
+
+    def _episode_blocks(self, lanes: int) -> dict[str, Block]:
+        """Describe the arrays that matter only during an episode, each `[lane, ...]`."""
+        return {}
+
+    def _own_parts(self, memory: dict[str, Any]) -> tuple[Any, ...]:
+        """Return the fields that the algorithm's rule adds to `Tabular`."""
+        return ()
+
+    # Putting the rules together.
+
+    @property
+    def _light(self) -> bool:  # type: ignore[override]
+        return self._foreseeable and self._exploration == "epsilon" and self._actions.size <= 256
+
+    def _learner(self, setting: Setting) -> Learner:
+        memory = self._memory
+        if setting.lanes is not None:
+            blocks = self._episode_blocks(setting.lanes).items()
+            memory = memory | {name: aligned_zeros(each.shape, each.dtype) for name, each in blocks}
+        table, *more_tables = self._tables(setting)
+        exploration = self._schedule(self._exploration)
+        policy = (
+            policies.EpsilonGreedy(exploration)
+            if self._exploration == "epsilon"
+            else policies.Softmax(exploration, self._scratch())
+        )
+        common = self._features(), table, policy, self._schedule("alpha")
+        return self._rule(*common, *more_tables, *self._own_parts(memory))
+
+    def _tables(self, setting: Setting) -> tuple[Any, ...]:
+        """Return the table to act on, and any further fields of the rule that are about tables."""
+        return (self._summarised(self._plain_table(), setting),)
+
+    def _plain_table(self) -> tables.Plain:
+        q, n_actions = self._memory["q"], self._actions.size
+        if tiling := self._tiling:
+            offsets, n_axes = tiling.offsets() * n_actions, self._observations.n_inputs
+            if self._layers > 1:  # one more axis says which table
+                layers = np.zeros_like(offsets[:1])
+                layers[0, 1] = q[0, 0].size
+                offsets, n_axes = np.concatenate([offsets, layers]), n_axes + 1
+            layout = n_axes, tiling.bits, offsets, self._scratch()
+            return tables.Tiled(n_actions, q, tiling.tilings, False, *layout)
+        return tables.Plain(n_actions, q, 1, q[0].nbytes > CACHE_BYTES // 8)
+
+    def _summarised(self, table: tables.Table, setting: Setting, layers: int = 1) -> tables.Table:
+        n_states, n_actions = self._n_rows, self._actions.size
+        if not (
+            setting.seats
+            and self._summarisable
+            and self._exploration == "epsilon"
+            and not self._tiling
+            and n_actions <= summaries.MOST_ACTIONS
+            and n_states <= min(_MOST_SUMMARISED, max(1024, setting.steps // 16))
+        ):
+            return table
+        seat_size = self._layers * n_states + 2  # so that no two seats share a cache line
+        records = aligned_zeros((setting.seats, seat_size), summaries.SUMMARY)
+        masks = setting.action_mask
+        masks = masks if masks is None or layers == 1 else np.tile(masks, (layers, 1))
+        return summaries.Summarised(n_actions, table, records, seat_size, layers * n_states, masks)
+
+    def _scratch(self) -> tables.Scratch:
+        stride = -(-self._actions.size // 8) * 8
+        return tables.Scratch(
+            aligned_zeros((self._count, stride), float), stride, self._actions.size
+        )
+
+    def _features(self) -> Features:
+        return self._binning.grid if self._binning else Features()
+
+    def _schedule(self, name: str) -> Any:
+        cells_per_slot = 1 if name == "alpha" else self._actions.size
+        counts = self._memory.get(f"{name}_visits")
+        return schedules.rule_for(self._options[name], counts, cells_per_slot)
+
+    def _seen_masks(self) -> Any:
+        if self._binning:
+            return NoMasks()
+        forbidden = self._memory["forbidden"]
+        return SeenMasks(
+            forbidden, 0 if self._shares_table else forbidden[0].size, self._actions.size
+        )
+
+    def _greedy(self) -> Learner:
+        parts = self._features(), self._tables(Setting())[0]
+        if self._binning:
+            return greedy.Greedy(*parts)
+        return greedy.GreedyAsTaught(*parts, self._seen_masks(), self._model_mask)
+
+    def _scout(self, venue: Venue) -> Learner | None:
+        if not (self._light and venue.compiled and venue.compiled.foreseeable):
+            return None
+        return Scout(self._plain_table(), self._schedule("epsilon"))
+
+    def _learning_in(self, venue: Venue) -> None:
+        mask = venue.compiled.action_mask if venue.compiled and not self._binning else None
+        if mask is not self._model_mask:
+            self._model_mask = mask
+            vars(self).pop("_predictor", None)
+
+    def _venue(self, env: Any, backend: str) -> Venue:
+        if self._own_q is not None and not self._own_q.flags.writeable:
+            raise ValueError(f"{self._name}: q has been made read-only")
+        return super()._venue(env, backend)
+
+    def _renew(self, agents: Any, fresh: bool) -> None:
+        for name in "alpha", self._exploration:
+            schedules.install(self._options[name], self._minds, _SETTINGS[name], agents)
+        own = self._own_blocks() | self._episode_blocks(self._count)
+        keeps_table = self._shares_table and not isinstance(agents, slice)
+        if not fresh:
+            for name, array in self._memory.items():
+                if name in own or not keeps_table:
+                    array[agents] = 0
+        start = self._options["initial_q"]
+        if start is not None and not keeps_table:
+            q = self._memory["q"]
+            start = start / self._tiling.tilings if self._tiling else start
+            q[agents] = np.broadcast_to(start, q[:, 0].shape)[agents, None]
+
+    def _keepsakes(self) -> dict[str, Any]:
+        return {} if self._model_mask is None else {"model_mask": self._model_mask}
+
+    def _take_keepsakes(self, arrays: dict[str, Any]) -> None:
+        if "model_mask" in arrays:
+            mask = checks.flags("model_mask", arrays["model_mask"])
+            self._model_mask = mask.reshape(self._n_rows, self._actions.size).copy()
+
+    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
+        return super()._mind_bounds() | {"state": self._state_bounds()}
+
+    def _state_bounds(self) -> tuple[int, int]:
+        tiling = self._tiling
+        return 0, (1 << tiling.bits * self._observations.n_inputs if tiling else self._n_rows) - 1
+
+    # Checking options.
+
+    def _reschedule(self, name: str, value: Any) -> None:
+        old = self._options[name]
+        if old is None:
+            raise AttributeError(f"this {self._name} explores by {self._exploration}, not {name}")
+        new = self._checked_schedule(name, value)
+        if isinstance(old, Visits) != isinstance(new, Visits):
+            raise ValueError(
+                f"{self._name}: {name} can be Visits only from the start, and then stays so"
+            )
+        before, self._options[name] = self._schedule(name)._numba_type_, new
+        schedules.install(new, self._minds, _SETTINGS[name])
+        if self._schedule(name)._numba_type_ != before:
+            self._rebuild()
+
+    def _checked_schedule(self, name: str, value: Any) -> Any:
+        if isinstance(value, Visits) and self._tiling:
+            raise ValueError(
+                f"{self._name}: Visits counts states, which Tiles do not have; use Bins"
+            )
+        return schedules.checked(self._name, name, value, self.n_agents)
+
+    def _checked_dtype(self, dtype: Any) -> np.dtype[Any]:
+        if dtype is not None and not any(np.dtype(kind) == dtype for kind in (float, np.float32)):
+            raise TypeError(f"{self._name}: dtype must be float64 or float32, got {dtype!r}")
+        return np.dtype(dtype)
+
+    def _checked_table(self, q: Any, dtype: Any, shape: tuple[int, int]) -> np.dtype[Any]:
+        label = f"{self._name}: q"
+        if self._layers > 1:
+            raise TypeError(f"{label} cannot be given, as there are two tables; use initial_q")
+        checks.table(label, q, writable=True)
+        if q.shape != shape and (self.n_agents is None or q.shape != (self.n_agents, *shape)):
+            each = f" or {(self.n_agents, *shape)}" if self.n_agents else ""
+            raise ValueError(f"{label} must have shape {shape}{each}, got {q.shape}")
+        if not q.flags.c_contiguous:
+            raise ValueError(f"{label} must be C-contiguous to be used in place")
+        if dtype is not None and self._checked_dtype(dtype) != q.dtype:
+            raise ValueError(f"{label} is {q.dtype}, but dtype is {np.dtype(dtype)}")
+        return q.dtype
+
+    def _checked_start(self, initial_q: Any, dtype: Any) -> Any:
+        if initial_q is None:
+            return None
+        start = checks.numeric(f"{self._name}: initial_q", initial_q)
+        if self.n_agents and self.n_agents > 1 and start.shape == (self._n_tables,):
+            if self._n_tables == self._actions.size:
+                raise ValueError(
+                    f"{self._name}: initial_q of shape {start.shape} could be for agents or for "
+                    f"actions; give it shape {(len(start), 1, 1)} or {(1, 1, len(start))}"
+                )
+            start = start[:, None, None]
+        shape = self._n_tables, self._n_rows, self._actions.size
+        return np.array(self._broadcastable("initial_q", start, shape, dtype))
+
+    def _broadcastable(self, name: str, values: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+        label = f"{self._name}: {name}"
+        array = checks.numeric(label, values)
+        checks.require(label, array, np.abs(array) <= np.finfo(dtype).max, f"a finite {dtype}")
+        sizes = zip(array.shape[::-1], shape[::-1], strict=False)
+        if array.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in sizes):
+            raise ValueError(f"{label} of shape {array.shape} does not broadcast to {shape}")
+        return array
