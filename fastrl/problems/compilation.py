@@ -12,6 +12,7 @@ from fastrl.problems.inspection import NotCompilable
 from fastrl.problems.mdp import MDP
 from fastrl.problems.sampling import sampler
 from fastrl.problems.translation import translate
+from fastrl.problems.twins import has_twin, twin
 
 
 def spaces_of(env: Any) -> tuple[Any, Any]:
@@ -36,6 +37,8 @@ def compile_env(env: Any, use_action_mask: bool) -> Compiled:
         return env._compiled
     if isinstance(env, VectorEnv):
         raise NotCompilable(f"{type(env).__name__} is a vector env")
+    if has_twin(env):
+        return twin(env, use_action_mask)
     return sampler(translate(env, use_action_mask))
 
 
