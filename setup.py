@@ -12,7 +12,7 @@ extensions = [
         [source.as_posix()],
         include_dirs=[np.get_include(), "fastrl/include"],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=["-O2", "-g0"],
+        extra_compile_args=["-O3", "-g0", "-fno-strict-aliasing"],
     )
     for source in sorted(Path("fastrl").rglob("*.pyx"))
 ]

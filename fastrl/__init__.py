@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fastrl import kernels
 from fastrl.agents.algorithms import (
     DoubleQLearning,
     DynaQ,
@@ -15,6 +16,7 @@ from fastrl.agents.algorithms import (
 from fastrl.agents.history import History
 from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear, Visits
+from fastrl.agents.stepping._batch import epsilon_greedy, q_learning_update, sarsa_update
 from fastrl.agents.tabular import TabularAgent
 from fastrl.problems.compiled_env import CompiledEnv
 from fastrl.problems.features import Bins, Tiles
@@ -41,10 +43,14 @@ __all__ = [
     "TabularAgent",
     "Tiles",
     "Visits",
+    "epsilon_greedy",
     "evaluate_policy",
     "get_include",
+    "kernels",
     "load",
     "policy_iteration",
+    "q_learning_update",
+    "sarsa_update",
     "value_iteration",
 ]
 

@@ -43,8 +43,12 @@ def epsilon_greedy(row: Span, mask: Span, ties: int | None, epsilon: float, bits
     The high half of the 64 random `bits` decides whether to explore, and the low half picks.
     `ties` has a bit for each best action, if the caller already knows them.
     """
-    explore = np.int64(bits >> np.uint64(32)) < np.int64(epsilon * 2.0**32)
-    return _pick(row, mask, ties, explore, np.int64(np.uint32(bits)))
+    return _pick(row, mask, ties, explores(epsilon, bits), np.int64(np.uint32(bits)))
+
+
+@rule
+def explores(epsilon: float, bits: np.uint64) -> bool:
+    return np.int64(bits >> np.uint64(32)) < np.int64(epsilon * 2.0**32)
 
 
 @rule
@@ -54,6 +58,8 @@ def _pick(row: Span, mask: Span, ties: int | None, explore: bool, share: int) ->
     Exploring is a tie among all legal actions, so no branch depends on chance or on the values.
     """
     if len(row) > 64:
+        if explore and mask is None:
+            return share * len(row) >> 32
         floor = rounded_like(row, -np.inf) if explore else row_max(row, mask)
         return _pick_in_blocks(row, mask, floor, share)
     best = best_bits(row, mask) if ties is None else ties
@@ -68,12 +74,12 @@ def _pick_in_blocks(row: Span, mask: Span, floor: float, share: int) -> int:
     count = 0
     for start in range(0, len(row), 64):
         count += count_bits(_block(row, mask, floor, start))
-    skip, start = share * count >> 32, 0
-    while True:
+    skip, chosen = share * count >> 32, (0, 0, 0)
+    for start in range(0, len(row), 64):
         candidates = _block(row, mask, floor, start)
-        if skip < count_bits(candidates):
-            return start + nth_bit(candidates, skip)
-        skip, start = skip - count_bits(candidates), start + 64
+        chosen = either(skip >= 0, (start, candidates, skip), chosen)
+        skip -= count_bits(candidates)
+    return chosen[0] + nth_bit(chosen[1], chosen[2])
 
 
 @rule

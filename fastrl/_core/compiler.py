@@ -51,7 +51,7 @@ def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
     signatures to one index at once can end up with each other's code.
     """
     clone = python_types.FunctionType(function.__code__, function.__globals__, function.__name__)
-    identity = f"{_build_digest()}{signature}".encode()
+    identity = f"{build_digest()}{signature}".encode()
     clone.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity).hexdigest()[:20]}"
     dispatcher = numba.njit(nogil=True, error_model="numpy")(clone)
     with contextlib.suppress(RuntimeError):  # no writable directory: compile in every process
@@ -68,7 +68,8 @@ def function_address(function: Any, signature: tuple[Any, ...]) -> int:
 
 
 @functools.cache
-def _build_digest() -> str:
+def build_digest() -> str:
+    """Return a digest of the core's sources, and of the settings that change their code."""
     settings = numba.config.BOUNDSCHECK, numba.config.CPU_NAME, llvm.get_host_cpu_name()
     digest = hashlib.sha256(repr(settings).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):

@@ -35,6 +35,6 @@ class Grid(Features):
 
 @kernel
 def encode_all(grid: Grid, vectors: Any, states: Any) -> None:
-    values: Span = span_at(vectors.ctypes.data, vectors.dtype, vectors.size, 1)
+    values: Span = span_at(vectors.ctypes.data, vectors, vectors.size, 1)
     for index in range(len(states)):
         states[index] = grid.encode(window(values, index * grid.n_inputs, grid.n_inputs))

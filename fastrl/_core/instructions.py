@@ -36,6 +36,21 @@ def either(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @intrinsic
+def zero_if(typing: Any, condition: Any, value: Any) -> Any:
+    """Clear a number's bits. `either` would be a branch, as x86 cannot select among floats."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = ir.VectorType(ir.DoubleType(), 2)
+        pair = builder.insert_element(lanes(None), values[1], INT(0))
+        keep = builder.sub(builder.zext(values[0], INT), INT(1))
+        mask = builder.insert_element(ir.VectorType(INT, 2)(None), keep, INT(0))
+        kept = builder.bitcast(builder.and_(builder.bitcast(pair, mask.type), mask), lanes)
+        return builder.extract_element(kept, INT(0))
+
+    return types.float64(types.boolean, types.float64), emit
+
+
+@intrinsic
 def rarely(typing: Any, condition: Any) -> Any:
     """Pass a condition on, and keep the code that it guards out of the hot path's registers."""
 

@@ -12,12 +12,11 @@ Mind = Any
 # What `value`, `rate`, `end` and `span` mean is up to each schedule.
 SETTING = np.dtype([(name, np.float64) for name in ("value", "rate", "end", "span")], align=True)
 
+STREAM = np.dtype([(f"rng_{word}", np.uint64) for word in ("a", "b", "c", "counter")], align=True)
+
 MIND = np.dtype(
     [
-        ("rng_a", np.uint64),
-        ("rng_b", np.uint64),
-        ("rng_c", np.uint64),
-        ("rng_counter", np.uint64),
+        *STREAM.descr,
         ("steps", np.int64),
         ("episodes", np.int64),
         ("gamma", np.float64),

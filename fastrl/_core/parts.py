@@ -28,7 +28,7 @@ from numba.extending import (
     unbox,
 )
 
-from fastrl._core.compiler import rule
+from fastrl._core.compiler import build_digest, rule
 from fastrl._core.spans import INT, SpanType, pack
 
 Const = Annotated[int, "known at compile time"]
@@ -110,8 +110,9 @@ class PartType(types.Type):
                 self.size += kind.size
             elif isinstance(kind, SpanType | types.Number):
                 self.size += 2 if isinstance(kind, SpanType) else 1
-        # Numba tells types, and the functions compiled for them, apart by name.
-        digest = hashlib.sha256(f"{cls}{self.fields}".encode()).hexdigest()
+        # Numba tells types, and the functions compiled for them, apart by name. The build's
+        # digest keeps a user's cached function from running the rules of an older fastrl.
+        digest = hashlib.sha256(f"{build_digest()}{cls}{self.fields}".encode()).hexdigest()
         super().__init__(f"{cls.__name__}_{digest[:16]}")
 
 

@@ -1,4 +1,4 @@
-"""The error that compiled code raises for bad input."""
+"""The errors that compiled code raises."""
 
 
 class Refused(ValueError):
@@ -6,3 +6,7 @@ class Refused(ValueError):
 
     def __str__(self) -> str:
         return self.args[0].format(*self.args[1:])
+
+
+class DivergenceError(FloatingPointError, ValueError):
+    """An update would have left an infinity or a NaN, and was not made."""

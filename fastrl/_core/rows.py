@@ -19,6 +19,8 @@ from fastrl._core.spans import INT, element, on_gpu, unpack
 # For each element size: the shortest row that takes a vector width, and the width. Short rows stay
 # within 16 bytes, because wider shuffles take several times as long.
 _WIDTHS = {8: ((32, 16), (8, 4), (2, 2)), 4: ((32, 16), (8, 8), (4, 4), (2, 2))}
+# A GPU loads only aligned vectors, of up to 16 bytes, so there a width must divide the row.
+_GPU_WIDTHS = {8: ((2, 2),), 4: ((4, 4), (2, 2))}
 
 
 class _Row:
@@ -43,9 +45,11 @@ class _Row:
             results.append((body(width), builder.block))
             builder.branch(done)
 
-        widths = () if on_gpu(self.context) else _WIDTHS[self.context.get_abi_sizeof(self.number)]
-        for shortest, width in widths:
+        itemsize, gpu = self.context.get_abi_sizeof(self.number), on_gpu(self.context)
+        for shortest, width in (_GPU_WIDTHS if gpu else _WIDTHS)[itemsize]:
             fits = builder.icmp_signed(">=", self.size, INT(shortest))
+            if gpu:
+                fits = cgutils.is_null(builder, builder.srem(self.size, INT(width)))
             for _, span in self.spans:
                 dense = builder.icmp_signed("==", unpack(builder, span)[2], INT(1))
                 fits = builder.and_(fits, dense)
@@ -110,7 +114,8 @@ class _Row:
             address = element(self.context, self.builder, kind, span, start)
             item = self.context.get_data_type(kind.dtype)
             vector = self.builder.bitcast(address, ir.VectorType(item, width).as_pointer())
-            vectors.append(self.builder.load(vector, align=self.context.get_abi_sizeof(item)))
+            align = self.context.get_abi_sizeof(item) * (width if on_gpu(self.context) else 1)
+            vectors.append(self.builder.load(vector, align=align))
         if len(vectors) == 1:
             return vectors[0], None
         return vectors[0], self.builder.icmp_unsigned("!=", vectors[1], vectors[1].type(None))

@@ -2,8 +2,8 @@
 
 Each step must load the outcome of the last, so one agent has one load in flight. But its coming
 episodes are foreseeable: each has its own random stream, and the table changes little in the
-meantime. Scouts play those episodes side by side without learning, which leaves what the agent
-will need in the cache. A scout that guesses wrong costs time and changes nothing.
+meantime. Scouts play those episodes side by side without learning, and mark their trails. The
+agent then loads what lies a few steps down the trail. A scout that guesses wrong costs time and changes nothing.
 """
 
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 
 from fastrl._core.choice import epsilon_greedy
 from fastrl._core.compiler import rule
+from fastrl._core.envs.base import Env
+from fastrl._core.envs.table import TableEnv
 from fastrl._core.learner import Learner
 from fastrl._core.loop import Run, advance
 from fastrl._core.mind import Mind
@@ -19,9 +21,12 @@ from fastrl._core.random import KEY_STEP, draw
 from fastrl._core.spans import Span
 from fastrl._core.tabular.schedules import Constant
 from fastrl._core.tabular.tables import Table
+from fastrl._core.walker import Walker
 
-SCOUTS = 24
-_REACH = 256  # steps; any further, and the cache would drop what the first scout found
+SCOUTS = 64
+_REACH, _LEAD = 256, 6  # steps that a scout goes, and that the agent looks ahead
+TRAILS = (SCOUTS, _REACH + _LEAD + 1), np.dtype([("state", np.int64), ("luck", np.uint64)], True)
+_TRAIL_SIZE = TRAILS[0][1]
 
 
 class Scout(Learner):
@@ -37,6 +42,38 @@ class Scout(Learner):
         return epsilon_greedy(self.table.row(mind, state), mask, None, epsilon, draw(mind))
 
 
+class Marked(Env):
+    """The scouts' environment. A scout's `lane` is its trail."""
+
+    env: TableEnv
+    trails: Span
+
+    def reset(self, mind: Mind, walker: Walker) -> int:
+        return self.env.reset(mind, walker)
+
+    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[int, float, bool]:
+        mark = self.trails[mind.lane * _TRAIL_SIZE + walker.age]
+        mark.state, mark.luck = walker.place, walker.luck
+        state, _, terminated = self.env.step(mind, walker, action)
+        return state, 0.0, terminated
+
+    def mask(self, walker: Walker) -> Span:
+        return self.env.mask(walker)
+
+
+class Followed(Marked):
+    """The agent's environment."""
+
+    table: Table
+
+    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[int, float, bool]:
+        if walker.age <= _REACH:
+            mark = self.trails[(walker.episodes % SCOUTS) * _TRAIL_SIZE + walker.age + _LEAD]
+            self.table.anticipate(mind, mark.state)
+            self.env.outcomes.anticipate(mark.state, mark.luck)
+        return self.env.step(mind, walker, action)
+
+
 @rule
 def advance_behind(run: Run, scouts: Run, steps: int, episodes: int) -> int:
     """Do what `advance` does for a lone agent that has already begun."""
@@ -45,6 +82,7 @@ def advance_behind(run: Run, scouts: Run, steps: int, episodes: int) -> int:
     while True:
         for lane in range(SCOUTS):
             scouts.minds[lane] = run.minds[0]
+            scouts.minds[lane].lane = (walker.episodes + walker.playing + lane) % SCOUTS
             scout = scouts.walkers[lane]
             scout.stream = walker.stream + np.uint64(lane) * KEY_STEP
             scout.playing, scout.episodes, scout.age = False, 0, 0

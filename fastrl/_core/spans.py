@@ -124,7 +124,7 @@ def window(typing: Any, span: Any, start: Any, count: Any) -> Any:
 
 @intrinsic
 def span_at(typing: Any, address: Any, dtype: Any, size: Any, stride: Any) -> Any:
-    """Return the span at an address. `dtype` is a NumPy scalar type or an array's `dtype`."""
+    """Return the span at an address. `dtype` is a NumPy scalar type, an array or a span."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return pack(builder, builder.inttoptr(values[0], cgutils.voidptr_t), *values[2:])

@@ -1,15 +1,14 @@
 """What the core's fault codes mean to a user."""
 
 from fastrl._core.mind import Fault
-
-
-class DivergenceError(FloatingPointError, ValueError):
-    """An update would have left an infinity or a NaN, and was not made."""
+from fastrl._core.refusals import DivergenceError
 
 
 def error_for(code: int, name: str, reward: float | None = None) -> Exception:
     """Return the exception for a fault of the agent class `name`."""
     match Fault(code):
+        case Fault.BAD_STATE:
+            return ValueError(f"{name} got an observation outside its space, or too large to hold")
         case Fault.BAD_REWARD:
             return ValueError(f"reward must be finite, got {reward}")
         case Fault.EMPTY_MASK:

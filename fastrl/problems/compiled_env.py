@@ -99,7 +99,7 @@ class CompiledEnv:
 def _checked_state(state: Any) -> Any:
     structured = isinstance(state, np.ndarray) and state.dtype.names and not state.dtype.hasobject
     array = np.array(state if structured else checks.numeric("state", state), order="C", ndmin=1)
-    if array.dtype == np.float16 or array.dtype.itemsize > 8 and not structured:
+    if array.dtype == np.float16 or (array.dtype.itemsize > 8 and not structured):
         raise TypeError(f"CompiledEnv: Numba cannot compile a state of {array.dtype}")
     array.flags.writeable = False
     return array

@@ -8,7 +8,7 @@ from numba import int64
 
 from fastrl._core.compiler import compiled
 from fastrl._core.envs.alias import AliasJob, fill_cells
-from fastrl._core.envs.table import Certain, Even, Ragged, TableEnv
+from fastrl._core.envs.table import Certain, Even, Outcomes, Ragged, TableEnv
 from fastrl._core.mind import aligned_zeros
 from fastrl.problems import checks
 from fastrl.problems.compiled import CACHE_BYTES, Compiled
@@ -38,15 +38,16 @@ def _build(mdp: MDP) -> Compiled:
             short = reward.astype(np.float32)
         reward = short if np.array_equal(short, reward) else reward
 
-    outcomes: Certain | Even | Ragged
+    outcomes: Outcomes
     width = int(np.diff(offsets).max())
     if width == 1:
-        outcomes = Certain(codes, reward, n_actions, far)
+        outcomes = Certain(n_actions, far, codes, reward)
     elif width * n_pairs <= max(2 * len(reward), 2**14):
         cells = _alias_cells(offsets, probability, codes, reward, n_actions, width)
-        outcomes = Even(*cells, width, n_actions, far)
+        outcomes = Even(n_actions, far, *cells, width)
     else:
-        outcomes = Ragged(*_alias_cells(offsets, probability, codes, reward), offsets, n_actions)
+        cells = _alias_cells(offsets, probability, codes, reward)
+        outcomes = Ragged(n_actions, far, *cells, offsets)
 
     starts = np.flatnonzero(mdp.start).astype(np.int32)
     chances = mdp.start[starts]

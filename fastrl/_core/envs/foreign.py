@@ -17,7 +17,6 @@ from numba.extending import intrinsic, overload
 from fastrl._core.compiler import rule
 from fastrl._core.envs.base import Env
 from fastrl._core.mind import MIND, Mind
-from fastrl._core.parts import Part
 from fastrl._core.random import draw, uniform
 from fastrl._core.refusals import Refused
 from fastrl._core.spans import Span, address_of, span_at, window

@@ -17,78 +17,86 @@ from fastrl._core.spans import Span, prefetch, prefetch_all, window
 from fastrl._core.walker import Walker
 
 
-class Certain(Part):
+class Outcomes(Part):
+    """The walker's `luck` is drawn on arriving in a state, before the action is known."""
+
+    n_actions: Const
+    far: Const  # too large for the cache
+
+    def draw_luck(self, mind: Mind) -> np.uint64:
+        return draw(mind)
+
+    def anticipate(self, state: int, luck: np.uint64) -> None:
+        """Start loading what `sample` will need."""
+
+    def sample(self, state: int, luck: np.uint64, action: int) -> tuple[int, float]:
+        """Return an outcome's code and reward."""
+        raise NotImplementedError
+
+
+class Certain(Outcomes):
     """Each pair has one outcome."""
 
     codes: Span  # [state, action]
     rewards: Span
-    n_actions: Const
-    far: Const  # too large for the cache
 
-    def prepare(self, mind: Mind, walker: Walker) -> None:
-        """Do what can be done on arriving in a state, before the action is known."""
-        if self.far:
-            prefetch_all(self.codes, walker.place * self.n_actions, self.n_actions, 16)
-            if self.n_actions <= 16:
-                prefetch_all(self.rewards, walker.place * self.n_actions, self.n_actions, 8)
+    def draw_luck(self, mind: Mind) -> np.uint64:
+        return np.uint64(0)
 
-    def sample(self, walker: Walker, action: int) -> tuple[int, float]:
-        """Return an outcome's code and reward."""
-        pair = walker.place * self.n_actions + action
-        return int(self.codes[pair]), float(self.rewards[pair])
+    def anticipate(self, state: int, luck: np.uint64) -> None:
+        prefetch_all(self.codes, state * self.n_actions, self.n_actions, 16)
+        if self.n_actions <= 16:
+            prefetch_all(self.rewards, state * self.n_actions, self.n_actions, 8)
+
+    def sample(self, state: int, luck: np.uint64, action: int) -> tuple[int, float]:
+        pair = state * self.n_actions + action
+        return np.int64(self.codes[pair]), np.float64(self.rewards[pair])
 
 
-class Even(Part):
+class Even(Outcomes):
     """Each pair has `width` alias cells.
 
-    The column is drawn on arrival and holds all the actions side by side, so it is fetched
-    together with the agent's row: one wait for memory a step, where the usual order has two.
+    Luck picks a column that holds all the actions side by side, so it is fetched together with
+    the agent's row: one wait for memory a step, where the usual order has two.
     """
 
     cells: Span  # [state, column, action]
-    rewards: Span  # [state, column, action, code or alias]
+    rewards: Span  # [state, column, action, side]
     width: Const
-    n_actions: Const
-    far: Const
 
-    def prepare(self, mind: Mind, walker: Walker) -> None:
-        walker.luck = draw(mind)
-        if self.far:
-            column = wide_product(walker.luck, self.width)[0]
-            first = (walker.place * self.width + column) * self.n_actions
-            prefetch_all(self.cells, 3 * first, 3 * self.n_actions, 16)
-            if self.n_actions <= 8:
-                prefetch_all(self.rewards, 2 * first, 2 * self.n_actions, 8)
+    def anticipate(self, state: int, luck: np.uint64) -> None:
+        first = (state * self.width + wide_product(luck, self.width)[0]) * self.n_actions
+        prefetch_all(self.cells, 3 * first, 3 * self.n_actions, 16)
+        if self.n_actions <= 8:
+            prefetch_all(self.rewards, 2 * first, 2 * self.n_actions, 8)
 
-    def sample(self, walker: Walker, action: int) -> tuple[int, float]:
-        column, fraction = wide_product(walker.luck, self.width)
-        index = (walker.place * self.width + column) * self.n_actions + action
+    def sample(self, state: int, luck: np.uint64, action: int) -> tuple[int, float]:
+        column, fraction = wide_product(luck, self.width)
+        index = (state * self.width + column) * self.n_actions + action
         code, side = _read_cell(self.cells, index, fraction)
-        return code, float(self.rewards[2 * index + side])
+        return code, np.float64(self.rewards[2 * index + side])
 
 
-class Ragged(Part):
+class Ragged(Outcomes):
     """Each pair has as many alias cells as outcomes, for models that padding would bloat."""
 
     cells: Span
     rewards: Span
     offsets: Span  # [pair + 1]
-    n_actions: Const
 
-    def prepare(self, mind: Mind, walker: Walker) -> None:
-        walker.luck = draw(mind)
-        prefetch(self.offsets, walker.place * self.n_actions)
+    def anticipate(self, state: int, luck: np.uint64) -> None:
+        prefetch(self.offsets, state * self.n_actions)
 
-    def sample(self, walker: Walker, action: int) -> tuple[int, float]:
-        pair = walker.place * self.n_actions + action
+    def sample(self, state: int, luck: np.uint64, action: int) -> tuple[int, float]:
+        pair = state * self.n_actions + action
         first = self.offsets[pair]
-        column, fraction = wide_product(walker.luck, self.offsets[pair + 1] - first)
+        column, fraction = wide_product(luck, self.offsets[pair + 1] - first)
         code, side = _read_cell(self.cells, first + column, fraction)
-        return code, float(self.rewards[2 * (first + column) + side])
+        return code, np.float64(self.rewards[2 * (first + column) + side])
 
 
 class TableEnv(Env):
-    outcomes: Certain | Even | Ragged
+    outcomes: Outcomes
     starts: Span  # alias cells
     n_starts: int
     masks: Span  # [state, action], or None
@@ -100,15 +108,17 @@ class TableEnv(Env):
         # With one start and certain outcomes nothing is drawn, so the real env gives the same run.
         bits = draw(mind) if self.n_starts > 1 else np.uint64(0)
         column, fraction = wide_product(bits, self.n_starts)
-        walker.place = state = _read_cell(self.starts, column, fraction)[0]
-        self.outcomes.prepare(mind, walker)
-        return state
+        return self.arrive(mind, walker, _read_cell(self.starts, column, fraction)[0])
 
     def step(self, mind: Mind, walker: Walker, action: int) -> tuple[int, float, bool]:
-        code, reward = self.outcomes.sample(walker, action)
-        walker.place = state = code ^ (code >> 63)
-        self.outcomes.prepare(mind, walker)
-        return state, reward, code < 0
+        code, reward = self.outcomes.sample(walker.place, walker.luck, action)
+        return self.arrive(mind, walker, code ^ (code >> 63)), reward, code < 0
+
+    def arrive(self, mind: Mind, walker: Walker, state: int) -> int:
+        walker.place, walker.luck = state, self.outcomes.draw_luck(mind)
+        if self.outcomes.far:
+            self.outcomes.anticipate(state, walker.luck)
+        return state
 
     def mask(self, walker: Walker) -> Span:
         return window(self.masks, walker.place * self.outcomes.n_actions, self.outcomes.n_actions)

@@ -37,6 +37,7 @@ cdef class Player:
     cdef int64_t total, time_limit
     cdef int64_t[::1] clocks
     cdef double next_report
+    cdef size_t breaths
 
     def __init__(self, env, Entries entries, Reader observations, actions, ledger, total,
                  time_limit, masked, report):
@@ -58,7 +59,9 @@ cdef class Player:
         self.record(self.ledger_address, agent, self.clocks[agent], 0.0, 0, 0)
 
     cdef inline int breathe(self) except -1:
-        PyErr_CheckSignals()
+        self.breaths += 1
+        if self.breaths % 16 == 0:  # an env in Python checks for itself, but one in C may not
+            PyErr_CheckSignals()
         if self.report is not None and monotonic() > self.next_report:
             self.next_report = monotonic() + REPORT_SECONDS
             self.report(np.mean(self.clocks))

@@ -10,11 +10,9 @@ from numba import int64
 
 from fastrl._core.compiler import compiled
 from fastrl._core.loop import Run, advance
-from fastrl._core.mind import MIND, aligned_zeros
-from fastrl._core.scouts import SCOUTS, advance_behind
-from fastrl._core.walker import WALKER, Tally
 from fastrl.agents.faults import error_for
 from fastrl.agents.running.job import NO_LIMIT, Job, Setting
+from fastrl.agents.running.scouting import Scouting
 from fastrl.problems.compiled import Compiled
 
 CHUNK_SECONDS = 0.025
@@ -68,7 +66,7 @@ class Fused:
         self._paces = [Pace(2**16 if quick else 8) for _ in range(self._threads)]
         self._stopped = threading.Event()
         scouted = env.foreseeable and n_agents == 1 and job.scout is not None
-        self._scouts = _Scouts(job, self._run) if scouted else None
+        self._scouts = Scouting(job, self._run) if scouted else None
 
     def run_until(self, stop: int) -> None:
         queue = deque(self._blocks)
@@ -110,9 +108,10 @@ class Fused:
         if not job.by_episodes:
             left = stop - before // size
         episodes, steps = stop if job.by_episodes else NO_LIMIT, min(steps, left)
+        scouts = self._scouts if self._scouts and self._scouts.are_due(before) else None
         start = time.perf_counter()
-        if self._scouts and self._scouts.are_due(before):
-            playing = self._scouts.advance(steps, episodes)
+        if scouts:
+            playing = scouts.advance(steps, episodes)
         else:
             playing = self._advance(self._run, worker, first, last, steps, episodes)
         seconds = time.perf_counter() - start
@@ -123,7 +122,7 @@ class Fused:
             taken = _steps_taken(job.walkers[first:last]) - before
             pace.adapt(taken, seconds)
             if self._scouts:
-                self._scouts.judge(taken, seconds, pace)
+                pace.steps = self._scouts.judge(taken, seconds, pace.steps)
         return more
 
     def _report(self) -> None:
@@ -149,39 +148,3 @@ def _take(queue: deque[tuple[int, int]]) -> tuple[int, int] | None:
         return queue.popleft()
     except IndexError:
         return None
-
-
-class _Scouts:
-    """Scouts help only if the agent's steps really miss the cache, so both ways are timed.
-
-    The results are the same either way.
-    """
-
-    _LEAST_STEPS = 50_000  # a shorter run cannot repay their compilation
-    _TRIAL_EVERY, _TRIAL_STEPS = 8, 10_000
-
-    def __init__(self, job: Job, run: Run) -> None:
-        assert job.scout is not None
-        nothing = np.zeros(0), np.zeros(0), np.zeros(0, np.int64)
-        records = aligned_zeros((SCOUTS,), MIND), aligned_zeros((SCOUTS,), WALKER)
-        tally = Tally(1, nothing[2], *nothing)
-        self._runs = run, Run(job.scout, run.env, tally, *records, run.time_limit, -1, 0, False)
-        self._signature = *(each._numba_type_ for each in self._runs), int64, int64
-        self._speeds, self._chunks, self._used = {False: 0.0, True: np.inf}, 0, False
-        self._steps_before_trial = 0
-
-    def are_due(self, steps_taken: int) -> bool:
-        faster = self._speeds[True] > self._speeds[False]
-        self._used = steps_taken >= self._LEAST_STEPS and faster != bool(self._steps_before_trial)
-        return self._used
-
-    def advance(self, steps: int, episodes: int) -> int:
-        return compiled(advance_behind, self._signature).entry_point(*self._runs, steps, episodes)
-
-    def judge(self, steps: int, seconds: float, pace: Pace) -> None:
-        """Note the speed of the last chunk. Now and then, make the next a short trial."""
-        self._speeds[self._used], self._chunks = steps / seconds, self._chunks + 1
-        if self._steps_before_trial:
-            pace.steps, self._steps_before_trial = self._steps_before_trial, 0
-        elif self._chunks % self._TRIAL_EVERY == 2:
-            self._steps_before_trial, pace.steps = pace.steps, self._TRIAL_STEPS

@@ -30,13 +30,9 @@ cdef inline double read_reward(value) except? -1.0:
         raise TypeError(f"reward must be a real number, got {value!r:.80}") from None
 
 
-cdef inline bint is_bytes(value, int ndim) noexcept:
-    """Say whether a value is a dense array of one-byte flags."""
-    if type(value) is not cnp.ndarray or cnp.PyArray_NDIM(<cnp.ndarray> value) != ndim:
-        return False
-    cdef int kind = cnp.PyArray_TYPE(<cnp.ndarray> value)
-    return cnp.PyArray_ISCARRAY_RO(<cnp.ndarray> value) and (
-        kind == cnp.NPY_BOOL or kind == cnp.NPY_INT8 or kind == cnp.NPY_UINT8)
+cdef inline bint is_flag_type(value) noexcept:
+    """Say whether a value is an array of bytes, which rules can read as a mask."""
+    return type(value) is cnp.ndarray and cnp.PyArray_TYPE(<cnp.ndarray> value) <= cnp.NPY_UINT8
 
 
 cdef inline const uint8_t *mask_row(masks, Py_ssize_t index) noexcept:

@@ -1,0 +1,330 @@
+"""The batch functions. They check in C and call the compiled rules a chunk at a time."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.float cimport DBL_MAX
+from libc.stdint cimport int64_t, intptr_t, uint8_t
+from numpy.random cimport bitgen_t
+
+from fastrl.agents.stepping._columns cimport Column, read, view, write
+from fastrl.agents.stepping._inputs cimport is_flag_type
+
+import numpy as np
+
+from fastrl._core import batch as rules
+from fastrl._core.mind import Fault
+from fastrl.agents.faults import error_for
+from fastrl.problems import checks
+
+cnp.import_array()
+
+cdef object Generator = np.random.Generator
+
+ctypedef int64_t (*rule_t)(void *, int64_t *, void **, uint8_t *, int64_t) noexcept nogil
+cdef dict addresses = {}
+
+cdef enum:
+    CHUNK = 1024
+    MASK_BYTES = 16384
+
+cdef enum:  # the columns, in the order that `_core.batch` reads them
+    STATES, ACTIONS, NEXT_STATES, NEXT_ACTIONS, TERMINATED, REWARDS, ALPHA, GAMMA, N_COLUMNS
+    ERRORS = N_COLUMNS
+    OLDS
+
+
+cdef struct Chunk:
+    void *views[N_COLUMNS + 2]
+    double buffers[N_COLUMNS][CHUNK]
+    double olds[CHUNK]
+
+
+@cython.final
+@cython.internal
+cdef class Batch:
+    """A table and the columns of a batch. Nothing is copied that is already an array of numbers."""
+
+    cdef int64_t table[4]
+    cdef int64_t n_actions
+    cdef double scalars[N_COLUMNS]
+    cdef bint single_precision, is_scalar
+    cdef cnp.npy_intp count, chunk_size
+    cdef Column columns[N_COLUMNS]
+    cdef void *names[N_COLUMNS]
+    cdef list arrays  # of each column, or None
+    cdef cnp.ndarray masks, dense_masks
+    cdef str mask_name
+
+    cdef int open(self, q, bint writable, states) except -1:
+        cdef cnp.ndarray table
+        cdef int kind = cnp.PyArray_TYPE(q) if cnp.PyArray_Check(q) else cnp.NPY_OBJECT
+        if not (kind in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32) and cnp.PyArray_ISBEHAVED(q)):
+            checks.table("q", q, writable)
+        table = q
+        if table.ndim != 2 or table.shape[1] == 0:
+            raise ValueError(f"q must have shape (states, actions), got {q.shape}")
+        self.single_precision = kind == cnp.NPY_FLOAT32
+        self.table[0], self.table[1] = <intptr_t> table.data, table.shape[0]
+        self.n_actions, self.table[2] = table.shape[1], table.strides[0]
+        self.table[3] = table.strides[1] // (4 if self.single_precision else 8)
+
+        cdef cnp.ndarray first = _numbers("states", states)
+        if first.ndim > 1:
+            raise ValueError(f"states must have one dimension, got shape {np.shape(first)}")
+        self.is_scalar, self.count = first.ndim == 0, cnp.PyArray_SIZE(first)
+        self.arrays, self.chunk_size = [None] * N_COLUMNS, CHUNK
+        return self.add(STATES, "states", first, self.table[1] - 1)
+
+    cdef int add(self, int which, str name, values, double high, double low=0) except -1:
+        """Take a column of `count` values, or one value for all."""
+        if type(values) is float and low <= <double> values <= high and which >= REWARDS:
+            self.scalars[which] = values
+            self.columns[which] = Column(<char *> &self.scalars[which], 0, b"f", 8, low, high)
+            return 0
+        cdef cnp.ndarray array = _numbers(name, values)
+        if array.ndim > 1 or (array.ndim and array.shape[0] != self.count):
+            raise ValueError(
+                f"{name} must have shape ({self.count},) like states, got {np.shape(array)}")
+        self.columns[which], self.arrays[which] = _column(array, low, high), array
+        self.names[which] = <void *> name  # a constant of this module
+        return 0
+
+    cdef int add_masks(self, str name, masks) except -1:
+        if masks is None:
+            return 0
+        self.masks = masks if is_flag_type(masks) else checks.flags(name, masks)
+        cdef tuple shape = (self.count, self.n_actions)
+        shape = shape[self.is_scalar :]
+        if np.shape(self.masks) != shape:
+            raise ValueError(f"{name} must have shape {shape}, got {np.shape(self.masks)}")
+        self.masks, self.mask_name = self.masks.reshape(self.count, self.n_actions), name
+        if not cnp.PyArray_IS_C_CONTIGUOUS(self.masks):
+            self.chunk_size = max(1, min(CHUNK, MASK_BYTES // self.n_actions))
+            self.dense_masks = np.empty((self.chunk_size, self.n_actions), self.masks.dtype)
+        return 0
+
+    cdef uint8_t *masks_from(self, Py_ssize_t start, Py_ssize_t count) except? NULL:
+        if self.masks is None:
+            return NULL
+        if self.dense_masks is None:
+            return <uint8_t *> self.masks.data + start * self.n_actions
+        self.dense_masks[:count] = self.masks[start : start + count]
+        return <uint8_t *> self.dense_masks.data
+
+    cdef Py_ssize_t load(self, Py_ssize_t start, Chunk *chunk, bint checking) except -1:
+        """Point the views at the chunk that begins at `start`, and return its size."""
+        cdef Py_ssize_t count = min(self.chunk_size, self.count - start)
+        cdef int which
+        cdef bint valid = self.table[1] > 0
+        cdef Column *column
+        cdef void **out
+        for which in range(N_COLUMNS):
+            column, out = &self.columns[which], &chunk.views[which]
+            if column.data == NULL:
+                continue
+            if which < TERMINATED:
+                valid &= view(column, start, count, <int64_t *> chunk.buffers[which], out, checking)
+            elif which == TERMINATED:
+                valid &= view(column, start, count, <uint8_t *> chunk.buffers[which], out, checking)
+            else:
+                valid &= view(column, start, count, <double *> chunk.buffers[which], out, checking)
+        if not valid:
+            self.explain()
+        return count
+
+    cdef int check(self, Chunk *chunk) except -1:
+        """Check everything, and leave the first chunk loaded."""
+        cdef Py_ssize_t start = 0, count, index, action
+        cdef const uint8_t *mask
+        cdef const uint8_t *ended
+        chunk.views[<int> TERMINATED] = NULL
+        while start < self.count:
+            count = self.load(start, chunk, True)
+            mask = self.masks_from(start, count)
+            for index in range(count if mask else 0):
+                action = 0
+                while action < self.n_actions and not mask[index * self.n_actions + action]:
+                    action += 1
+                ended = <uint8_t *> chunk.views[<int> TERMINATED]
+                if action == self.n_actions and not (ended and ended[index]):
+                    raise ValueError(
+                        f"{self.mask_name}[{start + index}] allows no action, in a live state")
+            start += count
+        if self.count > self.chunk_size:
+            self.load(0, chunk, False)
+        return 0
+
+    cdef int explain(self) except -1:
+        for which, array in enumerate(self.arrays):
+            if array is None:
+                continue
+            name = <object> self.names[<int> which]
+            if which == TERMINATED:
+                checks.flags(name, array)
+            elif which < TERMINATED:
+                checks.indices(name, array, int(self.columns[<int> which].high) + 1)
+            elif which == REWARDS:
+                checks.finite(name, array)
+            else:
+                checks.require(name, array, (array >= 0) & (array <= 1), "between 0 and 1 inclusive")
+        raise RuntimeError("the batch changed while it was being read")
+
+    cdef rule_t rule(self, bint updating, bint on_policy) except NULL:
+        cdef bint masked = self.masks is not None
+        cdef bint dense = self.table[3] == 1
+        key = (self.n_actions << 5) + (
+            updating + 2 * on_policy + 4 * masked + 8 * self.single_precision + 16 * dense)
+        address = addresses.get(key)
+        if address is None:
+            address = addresses[key] = rules.address(
+                updating, on_policy, masked, self.single_precision, dense, self.n_actions)
+        return <rule_t> <intptr_t> address
+
+    cdef object update(self, str name, bint on_policy):
+        cdef Chunk chunk
+        cdef Py_ssize_t start = 0, count = min(self.count, self.chunk_size), applied
+        cdef rule_t rule = self.rule(True, on_policy)
+        self.check(&chunk)
+        cdef cnp.ndarray errors = cnp.PyArray_EMPTY(1, &self.count, cnp.NPY_FLOAT64, 0)
+        cdef cnp.ndarray many_olds = np.empty(self.count) if self.count > CHUNK else None
+        cdef double *olds = &chunk.olds[0] if many_olds is None else <double *> many_olds.data
+        while start < self.count:
+            if start:
+                count = self.load(start, &chunk, False)
+            chunk.views[<int> ERRORS] = <double *> errors.data + start
+            chunk.views[<int> OLDS] = olds + start
+            applied = rule(NULL, self.table, chunk.views, self.masks_from(start, count), count)
+            if applied < count:
+                self.undo(olds, start + applied)
+                raise error_for(Fault.NOT_FINITE, f"{name}, at position {start + applied},")
+            start += count
+        return errors[0] if self.is_scalar else errors
+
+    cdef int undo(self, const double *olds, Py_ssize_t count) except -1:
+        cdef int64_t state = 0, action = 0
+        cdef char *row
+        for count in range(count - 1, -1, -1):
+            read(&self.columns[STATES], count, 1, &state)
+            read(&self.columns[ACTIONS], count, 1, &action)
+            row = <char *> <intptr_t> self.table[0] + state * self.table[2]
+            if self.single_precision:
+                (<float *> row)[action * self.table[3]] = olds[count]
+            else:
+                (<double *> row)[action * self.table[3]] = olds[count]
+        return 0
+
+    cdef int choose(self, bitgen_t *source, Column *out) except -1:
+        cdef Chunk chunk
+        cdef Py_ssize_t start = 0, count = min(self.count, self.chunk_size), index
+        cdef rule_t rule = self.rule(False, False)
+        cdef int64_t *buffer = <int64_t *> chunk.buffers[<int> ACTIONS]
+        cdef bint direct = out.size == out.stride == 8
+        self.check(&chunk)
+        # A stream of our own is inlined, and three times as fast as calls to the user's.
+        cdef cnp.uint64_t stream[4]
+        for index in range(3):
+            stream[index] = source.next_uint64(source.state)
+        stream[3], chunk.views[<int> NEXT_STATES] = 1, stream
+        while start < self.count:
+            if start:
+                count = self.load(start, &chunk, False)
+            chunk.views[<int> ACTIONS] = <int64_t *> out.data + start if direct else buffer
+            rule(NULL, self.table, chunk.views, self.masks_from(start, count), count)
+            if not direct:
+                write(out, start, count, buffer)
+            start += count
+        return 0
+
+
+cdef cnp.ndarray _numbers(str name, values):
+    """Return an array that `read` can handle."""
+    cdef cnp.ndarray array = values if type(values) is cnp.ndarray else checks.numeric(name, values)
+    cdef int kind = cnp.PyArray_TYPE(array)
+    if cnp.PyArray_ISBEHAVED_RO(array) and kind <= cnp.NPY_FLOAT64:
+        return array
+    return np.array(checks.numeric(name, array), np.float64)
+
+
+cdef Column _column(cnp.ndarray array, double low, double high) noexcept:
+    cdef Py_ssize_t stride = array.strides[0] if array.ndim else 0
+    return Column(array.data, stride, array.descr.kind, cnp.PyArray_ITEMSIZE(array), low, high)
+
+
+cdef Batch _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma):
+    cdef Batch batch = Batch.__new__(Batch)
+    batch.open(q, True, states)
+    batch.add(ACTIONS, "actions", actions, batch.n_actions - 1)
+    batch.add(REWARDS, "rewards", rewards, DBL_MAX, -DBL_MAX)
+    batch.add(NEXT_STATES, "next_states", next_states, batch.table[1] - 1)
+    batch.add(TERMINATED, "terminated", terminated, 1)
+    batch.add(ALPHA, "alpha", alpha, 1)
+    batch.add(GAMMA, "gamma", gamma, 1)
+    return batch
+
+
+def epsilon_greedy(q, states, epsilon, rng, mask=None, out=None):
+    """Choose an action for each state: any legal one with chance `epsilon`, else any best one.
+
+    Args:
+        q: `[state, action]`, float64 or float32, in any layout.
+        states: `[batch]`.
+        epsilon: A number, or `[batch]`.
+        rng: A `numpy.random.Generator`. It seeds a stream for the call.
+        mask: `[batch, action]`, true where an action is legal.
+        out: An integer array, `[batch]`, to fill and return in place of a new one.
+    """
+    cdef Batch batch = Batch.__new__(Batch)
+    batch.open(q, False, states)
+    if out is not None and _overlap(out, batch.arrays[STATES]):
+        batch.open(q, False, batch.arrays[STATES].copy())
+    batch.add(ALPHA, "epsilon", epsilon, 1)
+    batch.add_masks("mask", mask)
+    if not isinstance(rng, Generator):
+        raise TypeError(f"rng must be a numpy.random.Generator, as from default_rng(), got {rng!r}")
+    actions = cnp.PyArray_EMPTY(1, &batch.count, cnp.NPY_INT64, 0) if out is None else out
+    cdef Column column = _output(actions, batch.count, batch.n_actions)
+    source = rng.bit_generator
+    with source.lock:
+        batch.choose(<bitgen_t *> PyCapsule_GetPointer(source.capsule, "BitGenerator"), &column)
+    return int(actions[0]) if batch.is_scalar and out is None else actions
+
+
+cdef bint _overlap(out, cnp.ndarray states) except -1:
+    if not cnp.PyArray_Check(out):
+        return False
+    owners = cnp.PyArray_CHKFLAGS(out, cnp.NPY_ARRAY_OWNDATA) + cnp.PyArray_CHKFLAGS(states, cnp.NPY_ARRAY_OWNDATA)
+    return out is states if owners == 2 else np.may_share_memory(out, states)
+
+
+cdef Column _output(out, Py_ssize_t count, int64_t n_actions) except *:
+    if not (cnp.PyArray_Check(out) and cnp.PyArray_ISINTEGER(out)):
+        raise TypeError(f"out must be a NumPy array of integers, got {out!r:.80}")
+    if cnp.PyArray_NDIM(out) != 1 or cnp.PyArray_DIM(out, 0) != count:
+        raise ValueError(f"out must have shape ({count},) like states, got {out.shape}")
+    if not cnp.PyArray_ISBEHAVED(out):
+        raise ValueError("out is read-only, unaligned or in a foreign byte order")
+    if cnp.PyArray_ITEMSIZE(out) < 8 and np.iinfo(out.dtype).max < n_actions - 1:
+        raise ValueError(f"out is {out.dtype}, which cannot hold action {n_actions - 1}")
+    return _column(out, 0, 0)
+
+
+def q_learning_update(q, states, actions, rewards, next_states, terminated, alpha, gamma,
+                      next_mask=None):
+    """Apply Q-learning to `q` in place, one transition after another. Return the TD errors.
+
+    `q` is `[state, action]`, float64 or float32, in any layout, and `next_mask` is
+    `[batch, action]`. The rest are `[batch]`, or one value for all. On any error `q` is unchanged.
+    """
+    cdef Batch batch = _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma)
+    batch.add_masks("next_mask", next_mask)
+    return batch.update("q_learning_update", False)
+
+
+def sarsa_update(q, states, actions, rewards, next_states, next_actions, terminated, alpha, gamma):
+    """Apply SARSA to `q` in place: `q_learning_update` with the value of `next_actions` in place
+    of the best. Return the TD errors.
+    """
+    cdef Batch batch = _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma)
+    batch.add(NEXT_ACTIONS, "next_actions", next_actions, batch.n_actions - 1)
+    return batch.update("sarsa_update", True)

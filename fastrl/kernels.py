@@ -1,0 +1,183 @@
+"""fastrl's rules for one transition, to call inside your own `@njit` code, where they are inlined.
+
+Each checks its arguments, and on an error has written nothing. A wrong type is refused when your
+function is compiled. States and actions are indices from 0. A mask is a 1-D array, nonzero where
+an action is legal.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from fastrl._core import choice
+from fastrl._core.arguments import (
+    mask_span,
+    next_bits,
+    observation_for,
+    outside,
+    refuse,
+    require_mask_length,
+    require_step,
+    require_writable,
+    row_of,
+    typed,
+)
+from fastrl._core.batch import apply
+from fastrl._core.choice import any_legal
+from fastrl._core.compiler import Function, rule
+from fastrl._core.instructions import rarely
+from fastrl._core.mind import Fault
+from fastrl._core.refusals import Refused
+from fastrl._core.rows import row_max
+from fastrl._core.spans import Span
+from fastrl._core.stepping import Handle
+
+__all__ = ["act", "epsilon_greedy", "greedy", "observe", "q_learning_update", "sarsa_update"]
+
+Table = NDArray[np.floating]
+Mask = NDArray[Any] | None
+
+
+def _inlined(function: Function) -> Function:
+    return njit(forceinline=True, error_model="numpy")(function)
+
+
+@_inlined
+def act(handle: Handle, i: int, state: Any, mask: Mask = None) -> int:
+    """Choose agent `i`'s action, as `agent.act` does. `handle` is `agent.handle`.
+
+    For an agent with features or a network, `state` is a contiguous float64 vector. Threads may
+    share a handle if they use different `i`.
+    """
+    observation, legal = observation_for(handle, state), mask_span(mask)
+    require_mask_length(legal, handle.n_actions)
+    action = handle.act(typed("i", i, "index"), observation, legal)
+    if rarely(action < 0):
+        refuse(action, i, observation, 0.0)
+    return action
+
+
+@_inlined
+def observe(
+    handle: Handle,
+    i: int,
+    next_state: Any,
+    reward: float,
+    terminated: bool,
+    truncated: bool,
+    mask: Mask = None,
+) -> None:
+    """Let agent `i` learn from the outcome of its last action, as `agent.observe` does."""
+    observation, legal = observation_for(handle, next_state), mask_span(mask)
+    require_mask_length(legal, handle.n_actions)
+    earned, ended = typed("reward", reward, "number"), typed("terminated", terminated, "flag")
+    cut = typed("truncated", truncated, "flag")
+    fault = handle.observe(typed("i", i, "index"), observation, earned, ended, cut, legal)
+    if rarely(fault < 0):
+        refuse(fault, i, observation, earned)
+
+
+@_inlined
+def epsilon_greedy(
+    q: Table, state: int, epsilon: float, rng: np.random.Generator, mask: Mask = None
+) -> int:
+    """Return any legal action with chance `epsilon`, else any best one. `q` is `[state, action]`."""
+    legal, chance = mask_span(mask), typed("epsilon", epsilon, "number")
+    row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
+    if rarely(not 0.0 <= chance <= 1.0):
+        raise Refused("epsilon must be between 0 and 1 inclusive, got {}", chance)
+    return choice.epsilon_greedy(row, legal, None, chance, next_bits(rng))
+
+
+@_inlined
+def greedy(q: Table, state: int, mask: Mask = None) -> int:
+    """Return the lowest of the best legal actions. `q` is `[state, action]`."""
+    legal = mask_span(mask)
+    row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
+    return choice.greedy(row, legal)
+
+
+@_inlined
+def q_learning_update(
+    q: Table,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    terminated: bool,
+    alpha: float,
+    gamma: float,
+    next_mask: Mask = None,
+) -> float:
+    """Apply Q-learning to `q`, `[state, action]`, in place. Return the TD error."""
+    require_writable(q)
+    row, legal = row_of(q, typed("state", state, "index")), mask_span(next_mask)
+    next_row = row_of(q, typed("next_state", next_state, "index"))
+    _require_indices(state, typed("action", action, "index"), next_state, len(q), len(row))
+    require_mask_length(legal, len(row))
+    next_value = 0.0
+    if not typed("terminated", terminated, "flag"):
+        if rarely(not any_legal(legal)):
+            refuse(Fault.EMPTY_MASK.value, 0, 0, 0.0)
+        next_value = row_max(next_row, legal)
+    return _update(row, action, reward, next_value, alpha, gamma)
+
+
+@_inlined
+def sarsa_update(
+    q: Table,
+    state: int,
+    action: int,
+    reward: float,
+    next_state: int,
+    next_action: int,
+    terminated: bool,
+    alpha: float,
+    gamma: float,
+) -> float:
+    """Apply SARSA to `q`, `[state, action]`, in place. Return the TD error."""
+    require_writable(q)
+    row = row_of(q, typed("state", state, "index"))
+    next_row = row_of(q, typed("next_state", next_state, "index"))
+    _require_indices(state, typed("action", action, "index"), next_state, len(q), len(row))
+    if outside(typed("next_action", next_action, "index"), len(row)):
+        raise Refused("next_action must be from 0 to {}, got {}", len(row) - 1, next_action)
+    next_value = 0.0 if typed("terminated", terminated, "flag") else next_row[next_action]
+    return _update(row, action, reward, next_value, alpha, gamma)
+
+
+@rule
+def _live_row(row: Span, state: int, n_states: int, mask: Span) -> Span:
+    if outside(state, n_states):
+        raise Refused("state must be from 0 to {}, got {}", n_states - 1, state)
+    require_mask_length(mask, len(row))
+    if rarely(len(row) == 0 or not any_legal(mask)):
+        refuse(Fault.EMPTY_MASK.value, 0, 0, 0.0)
+    return row
+
+
+@rule
+def _require_indices(
+    state: int, action: int, next_state: int, n_states: int, n_actions: int
+) -> None:
+    if outside(state, n_states):
+        raise Refused("state must be from 0 to {}, got {}", n_states - 1, state)
+    if outside(action, n_actions):
+        raise Refused("action must be from 0 to {}, got {}", n_actions - 1, action)
+    if outside(next_state, n_states):
+        raise Refused("next_state must be from 0 to {}, got {}", n_states - 1, next_state)
+
+
+@rule
+def _update(
+    row: Span, action: int, reward: Any, next_value: float, alpha: Any, gamma: Any
+) -> float:
+    earned, step = typed("reward", reward, "number"), typed("alpha", alpha, "number")
+    discount = typed("gamma", gamma, "number")
+    require_step(earned, step, discount)
+    error, applied = apply(row, action, earned, next_value, step, discount)
+    if rarely(not applied):
+        refuse(Fault.NOT_FINITE.value, 0, 0, 0.0)
+    return error
