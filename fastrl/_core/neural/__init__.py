@@ -1,0 +1,1 @@
+"""Small dense networks, and the algorithms that learn with them."""

@@ -1,0 +1,260 @@
+"""A fully connected network for each agent: the forward pass, the backward pass and the step.
+
+Callers write rows of `input`, run `forward`, read `output`, write the loss's `slope` with respect
+to each output, and call `improve`. Shapes are not compiled in, so a new one costs no compilation.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import float64, int64, types
+
+from fastrl._core.compiler import rule
+from fastrl._core.instructions import rounded_like
+from fastrl._core.neural.products import PANEL_DEPTH, PANEL_WIDTH, multiply, sum_of_squares
+from fastrl._core.neural.routines import call_routine, routine
+from fastrl._core.parts import Const, Part
+from fastrl._core.polynomials import TANH_REACH, short_tanh
+from fastrl._core.spans import Span, window
+from fastrl._core.td import td_error
+
+LAYER = np.dtype(
+    [
+        ("n_inputs", np.int64),
+        ("n_outputs", np.int64),
+        ("weights", np.int64),  # where they start among the parameters, [input, output]
+        ("biases", np.int64),
+        ("inputs", np.int64),  # where they start in the workspace, [row, input]
+        ("outputs", np.int64),
+        ("slopes", np.int64),  # of the loss, with respect to the outputs before their activation
+    ]
+)
+COUNTER_STRIDE = 8  # a cache line for each agent
+PANEL_SIZE = PANEL_DEPTH * PANEL_WIDTH
+
+# An update is refused before it writes anything if these norms could be exceeded. Below them, no
+# parameter and no square in Adam can overflow, so there is no need to keep a copy to go back to.
+_LARGEST_GRADIENT, _LARGEST_STEP = 1e18, 1e9
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_NEGLIGIBLE = 1e-30  # a moment is dropped here, as subnormal numbers can be very slow
+_MULTIPLY, _FORWARD, _BACKWARD, _DESCEND = range(4)
+
+
+class Network(Part):
+    layers: Span
+    parameters: Span  # [agent, copy, `size`]: its own, Adam's two moments if any, the target's
+    updates: Span  # [agent, `COUNTER_STRIDE`]: how many there have been
+    work: Span  # [agent, `work_size`]: a panel, a gradient if it learns, then rows for each layer
+    constants: Span  # a one, then zeros for the widest layer
+    routines: Span  # filled in by `link`
+    size: int
+    n_copies: int
+    work_size: int
+    n_inputs: int
+    n_outputs: int
+    relu: int  # or else tanh
+    adam: int  # or else plain gradient descent
+    target_sync: int  # updates between copies to the target network; 0 if there is none
+    precise: Const  # float64
+
+    def input(self, agent: int, row: int) -> Span:
+        return self.area(agent, self.layers[0].inputs + row * self.n_inputs, self.n_inputs)
+
+    def output(self, agent: int, row: int) -> Span:
+        return self.area(agent, self.top().outputs + row * self.n_outputs, self.n_outputs)
+
+    def slope(self, agent: int, row: int) -> Span:
+        return self.area(agent, self.top().slopes + row * self.n_outputs, self.n_outputs)
+
+    def forward(self, agent: int, count: int) -> None:
+        """Compute the outputs of the first `count` rows."""
+        call_routine(self.routines[_FORWARD], (self, agent, 0, 0, count))
+
+    def forward_pairs(self, agent: int, count: int) -> None:
+        """Compute the outputs of `count` states, and the target's for as many that follow them."""
+        if not self.target_sync:
+            self.forward(agent, 2 * count)
+            return
+        if self.updates[agent * COUNTER_STRIDE] % self.target_sync == 0:
+            own, target = self.copy(agent, 0), self.copy(agent, self.n_copies - 1)
+            for index in range(self.size):
+                target[index] = own[index]
+        self.forward(agent, count)
+        call_routine(self.routines[_FORWARD], (self, agent, self.n_copies - 1, count, count))
+
+    def aim(
+        self, agent: int, row: int, action: int, reward: float, gamma: float, next_value: float
+    ) -> float:
+        """Give a row the slope of ½ (q(s, a) − [r + γ v′])², and return the TD error."""
+        error = td_error(self.output(agent, row)[action], reward, gamma, next_value)
+        slope = self.slope(agent, row)
+        for index in range(self.n_outputs):
+            slope[index] = 0.0
+        slope[action] = -error
+        return error
+
+    def improve(self, agent: int, count: int, rate: float) -> bool:
+        """Take a step down the mean loss of `count` rows, unless it diverges. Say if it did."""
+        return self.improve_in_parts(agent, 0, count, count, rate, 0.0) < math.inf
+
+    def improve_in_parts(
+        self, agent: int, done: int, count: int, total: int, rate: float, bound: float
+    ) -> float:
+        """Add `count` rows to the `done` of a batch of `total`, and step if that completes it.
+
+        Return the `bound` to pass with the next rows, or infinity if the step would diverge.
+        """
+        weight = (1.0 if self.adam else -rate) / total
+        bound += call_routine(self.routines[_BACKWARD], (self, agent, count, weight))
+        if not (bound <= _LARGEST_GRADIENT and (rate if self.adam else bound) <= _LARGEST_STEP):
+            return math.inf
+        call_routine(self.routines[_DESCEND], (self, agent, done, count, total, rate))
+        return bound
+
+    def top(self) -> Any:
+        return self.layers[len(self.layers) - 1]
+
+    def area(self, agent: int, start: int, count: int) -> Span:
+        return window(self.work, agent * self.work_size + start, count)
+
+    def copy(self, agent: int, copy: int) -> Span:
+        return window(self.parameters, (agent * self.n_copies + copy) * self.size, self.size)
+
+    def zeros(self) -> tuple[Span, int]:
+        return window(self.constants, 1, len(self.constants) - 1), 0
+
+    def product(self, agent: int, out: Any, base: Any, left: Any, right: Any, shape: Any) -> None:
+        panel = self.area(agent, 0, PANEL_SIZE)
+        call_routine(self.routines[_MULTIPLY], (out, base, left, right, shape, panel))
+
+
+def link(network: Network, learns: bool) -> Network:
+    """Compile or load the routines that a network needs, and return it ready for use."""
+    kind = network._numba_type_
+    span = kind.fields["work"][1]
+    dense, strided = types.Tuple([span, int64]), types.Tuple([span, int64, int64])
+    matrices = dense, dense, strided, strided
+    network.routines[_MULTIPLY] = routine(multiply, *matrices, types.UniTuple(int64, 3), span)
+    network.routines[_FORWARD] = routine(_forward, kind, *[int64] * 4)
+    if learns:
+        network.routines[_BACKWARD] = routine(_backward, kind, int64, int64, float64)
+        network.routines[_DESCEND] = routine(_descend, kind, *[int64] * 4, float64)
+    return network
+
+
+def _forward(network: Network, agent: int, copy: int, first: int, count: int) -> float:
+    parameters = network.copy(agent, copy)
+    for index in range(len(network.layers)):
+        layer = network.layers[index]
+        n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
+        inputs = network.area(agent, layer.inputs + first * n_inputs, count * n_inputs)
+        outputs = network.area(agent, layer.outputs + first * n_outputs, count * n_outputs)
+        weights = window(parameters, layer.weights, n_inputs * n_outputs), n_outputs, 1
+        biases = window(parameters, layer.biases, n_outputs), 0
+        shape = count, n_outputs, n_inputs
+        network.product(agent, (outputs, n_outputs), biases, (inputs, n_inputs, 1), weights, shape)
+        if index < len(network.layers) - 1:
+            _activate(network, outputs)
+    return 0.0
+
+
+def _backward(network: Network, agent: int, count: int, weight: float) -> float:
+    """Carry the outputs' slopes, times `weight`, down the layers. Bound the gradient's norm."""
+    slopes = network.area(agent, network.top().slopes, count * network.n_outputs)
+    for index in range(len(slopes)):
+        slopes[index] *= weight
+    squared_bound = 0.0
+    for index in range(len(network.layers) - 1, -1, -1):
+        layer = network.layers[index]
+        n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
+        inputs = network.area(agent, layer.inputs, count * n_inputs)
+        slopes = network.area(agent, layer.slopes, count * n_outputs)
+        # By Cauchy and Schwarz; the biases have an input of 1 in each row.
+        squared_bound += (float(sum_of_squares(inputs)) + count) * sum_of_squares(slopes)
+        if index:
+            below = network.area(agent, network.layers[index - 1].slopes, count * n_inputs)
+            weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
+            factors = (slopes, n_outputs, 1), (weights, 1, n_outputs)
+            shape = count, n_inputs, n_outputs
+            network.product(agent, (below, n_inputs), network.zeros(), *factors, shape)
+            _differentiate(network, inputs, below)
+    return math.sqrt(squared_bound)
+
+
+def _descend(network: Network, agent: int, done: int, count: int, total: int, rate: float) -> float:
+    """Sum the rows' gradients. A plain step on a whole batch goes straight into the parameters."""
+    parameters = network.copy(agent, 0)
+    direct = count == total and not network.adam
+    sums = parameters if direct else network.area(agent, PANEL_SIZE, network.size)
+    for index in range(2 * len(network.layers)):
+        layer = network.layers[index // 2]
+        n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
+        start, inputs = (
+            layer.weights,
+            (network.area(agent, layer.inputs, count * n_inputs), 1, n_inputs),
+        )
+        if index % 2:
+            start, inputs, n_inputs = layer.biases, (network.constants, 0, 0), 1
+        out = window(sums, start, n_inputs * n_outputs), n_outputs
+        slopes = network.area(agent, layer.slopes, count * n_outputs), n_outputs, 1
+        base = out if direct or done else network.zeros()
+        network.product(agent, out, base, inputs, slopes, (n_inputs, n_outputs, count))
+    if done + count == total:
+        network.updates[agent * COUNTER_STRIDE] += 1
+        if network.adam:
+            _adam(network, agent, sums, rate)
+        elif not direct:
+            for index in range(network.size):
+                parameters[index] += sums[index]
+    return 0.0
+
+
+@rule
+def _adam(network: Network, agent: int, gradient: Span, rate: float) -> None:
+    """Kingma and Ba (2015), algorithm 1, with both corrections taken out of the loop."""
+    parameters, means, squares = (
+        network.copy(agent, 0),
+        network.copy(agent, 1),
+        network.copy(agent, 2),
+    )
+    time = float(network.updates[agent * COUNTER_STRIDE])
+    root = math.sqrt(1.0 - _BETA_2**time) if time < 4e4 else 1.0
+    step = rounded_like(means, rate * root / (1.0 - _BETA_1**time if time < 4e2 else 1.0))
+    floor, tiny = rounded_like(means, _EPSILON * root), rounded_like(means, _NEGLIGIBLE)
+    quick, slow = rounded_like(means, 1.0 - _BETA_1), rounded_like(means, 1.0 - _BETA_2)
+    zero = rounded_like(means, 0.0)
+    for index in range(network.size):
+        slope = gradient[index]
+        mean = means[index] + quick * (slope - means[index])
+        square = squares[index] + slow * (slope * slope - squares[index])
+        means[index] = mean if abs(mean) > tiny else zero
+        squares[index] = square if square > tiny else zero
+        parameters[index] -= step * mean / (np.sqrt(square) + floor)
+
+
+@rule
+def _activate(network: Network, values: Span) -> None:
+    """Every comparison here lets a NaN through, so that it is found."""
+    zero, reach = rounded_like(values, 0.0), rounded_like(values, TANH_REACH)
+    if network.relu:
+        for index in range(len(values)):
+            values[index] = zero if values[index] < zero else values[index]
+    elif network.precise:
+        for index in range(len(values)):
+            values[index] = math.tanh(values[index])
+    else:
+        for index in range(len(values)):
+            value = reach if values[index] > reach else values[index]
+            values[index] = short_tanh(-reach if value < -reach else value)
+
+
+@rule
+def _differentiate(network: Network, activations: Span, slopes: Span) -> None:
+    zero, one = rounded_like(slopes, 0.0), rounded_like(slopes, 1.0)
+    if network.relu:
+        for index in range(len(slopes)):
+            slopes[index] *= one if activations[index] > zero else zero
+    else:
+        for index in range(len(slopes)):
+            slopes[index] *= one - activations[index] * activations[index]

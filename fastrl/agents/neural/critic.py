@@ -1,0 +1,226 @@
+"""The SARSA critic on its own: the values of a policy that the user gives."""
+
+import contextlib
+import contextvars
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastrl._core.learner import Learner
+from fastrl._core.neural import batches, learners
+from fastrl.agents import schedules
+from fastrl.agents.base import Backend
+from fastrl.agents.history import History
+from fastrl.agents.neural._calls import BatchCalls
+from fastrl.agents.neural.base import Activation, NeuralAgent, Optimizer, Rate
+from fastrl.agents.neural.observations import Reading
+from fastrl.agents.neural.policies import GivenPolicy
+from fastrl.agents.running import backends
+from fastrl.agents.running.job import Setting
+from fastrl.problems import checks
+from fastrl.problems.compilation import spaces_of
+
+
+class _Lesson(NamedTuple):
+    """What one call of `learn` or `evaluate` is about, which the critic itself does not keep."""
+
+    reading: Reading
+    venue: backends.Venue
+    policy: GivenPolicy | None
+
+
+_lesson: contextvars.ContextVar[_Lesson] = contextvars.ContextVar("lesson")
+
+
+class SarsaCritic(NeuralAgent):
+    """A network from a state to one value for each action, fitted to a policy that you choose.
+
+    It minimises ½ (q(s, a) − [r + γ q(s′, a′)])² with the target held fixed, where a′ is the action
+    that the policy takes next. Inputs and rewards are not scaled. `weights` and `biases` are live:
+    what is written into them is obeyed. `act`, `observe` and `evaluate` play greedily on the values.
+
+    Args:
+        n_inputs: The numbers in a state. `for_env` counts them, one-hot for Discrete parts.
+        n_actions: A count, or a finite Gymnasium space.
+        hidden: The width of each hidden layer; `()` makes the network linear.
+        activation: "tanh" or "relu".
+        learning_rate: A number, or a schedule whose steps are transitions.
+        gamma: The discount, from 0 to 1.
+        optimizer: "adam" or "sgd".
+        target_sync: If given, q(s′, a′) comes from a copy that is refreshed every so many updates.
+        seed: For the first weights, and for the envs of `learn`.
+        batch_size: Fresh transitions in each update that `learn` makes.
+        dtype: float32 or float64.
+        n_agents: The size of a population, which adds a leading axis to every result.
+            `learning_rate` and `gamma` may then hold one value for each.
+        use_action_mask: Refuse actions that `info["action_mask"]` of a Gymnasium env forbids.
+    """
+
+    _scales = False
+    _settings: ClassVar = {"learning_rate": "alpha"}
+
+    def __init__(
+        self,
+        n_inputs: int | spaces.Space[Any],
+        n_actions: int | spaces.Space[Any],
+        hidden: Sequence[int] = (64, 64),
+        activation: Activation = "tanh",
+        learning_rate: Rate = 1e-3,
+        gamma: ArrayLike = 0.99,
+        optimizer: Optimizer = "adam",
+        target_sync: int | None = None,
+        seed: ArrayLike | None = None,
+        *,
+        batch_size: int = 1,
+        dtype: DTypeLike = "float32",
+        n_agents: int | None = None,
+        use_action_mask: bool = False,
+    ) -> None:
+        name = type(self).__name__
+        if isinstance(n_inputs, spaces.Space) or hasattr(n_inputs, "observation_space"):
+            n_inputs = Reading(n_inputs).width
+        if isinstance(n_actions, numbers.Number):
+            n_actions = checks.count(f"{name}: n_actions", n_actions)
+        shape = (checks.count(f"{name}: n_inputs", n_inputs, most=2**24),)
+        super().__init__(
+            Reading(spaces.Box(-np.inf, np.inf, shape)),
+            n_actions,
+            hidden=hidden,
+            activation=activation,
+            learning_rate=learning_rate,
+            gamma=gamma,
+            optimizer=optimizer,
+            target_sync=target_sync,
+            batch_size=batch_size,
+            dtype=dtype,
+            n_agents=n_agents,
+            seed=seed,
+            use_action_mask=use_action_mask,
+        )
+        size = self._options["batch_size"]
+        self._finish(size, 2 * max(size, batches.ROWS))
+
+    def predict(self, states: ArrayLike) -> NDArray[np.float64]:  # type: ignore[override]
+        """Return `[batch, action]` values for `[batch, input]` states, or `[action]` for one."""
+        return self._calls.predict(states)
+
+    def update(
+        self,
+        states: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_states: ArrayLike,
+        next_actions: ArrayLike,
+        terminated: ArrayLike,
+    ) -> NDArray[np.float64]:
+        """Take one step on a batch's mean loss, and return its TD errors from before the step.
+
+        States are `[batch, input]`, and the rest `[batch]`; actions count from 0. An error is
+        r + γ q(s′, a′) − q(s, a), with no q(s′, a′) where `terminated`. A bad batch, or a step that
+        would diverge, raises and leaves the weights as they were.
+        """
+        return self._calls.update(
+            self, states, actions, rewards, next_states, next_actions, terminated
+        )
+
+    def learn(  # type: ignore[override]
+        self,
+        env: Any,
+        policy: Callable[[Any], Any],
+        steps: float | None = None,
+        *,
+        episodes: float | None = None,
+        points: int | None = None,
+        backend: Backend = "auto",
+        threads: int | None = None,
+        progress: bool = False,
+        callback: Callable[[Self, History], bool | None] | None = None,
+    ) -> History:
+        """Follow `policy(observation) -> action` in an env, and fit its action values.
+
+        The policy sees the env's own observations. The network sees Discrete parts one-hot, if
+        that makes `n_inputs` numbers. An `@njit` policy runs inside the fused loop. The other
+        arguments are those of every agent's `learn`.
+        """
+        if not callable(policy):
+            raise TypeError(
+                f"policy must be a function (observation) -> action, got {policy!r:.80}"
+            )
+        with self._lesson_in(env, backend, policy) as given, given.errors_raised():
+            return super().learn(
+                env,
+                steps,
+                episodes=episodes,
+                points=points,
+                backend=backend,
+                threads=threads if given.is_compiled else min(backends.thread_count(threads), 1),
+                progress=progress,
+                callback=callback,
+            )
+
+    def evaluate(
+        self,
+        env: Any,
+        episodes: float = 100,
+        *,
+        seed: int | None = None,
+        max_steps: float | None = None,
+        backend: Backend = "auto",
+        threads: int | None = None,
+    ) -> NDArray[np.float64]:
+        """Return the returns of the policy that is greedy on these values, as for every agent."""
+        with self._lesson_in(env, backend, None):
+            limits = {"max_steps": max_steps, "threads": threads}
+            return super().evaluate(env, episodes, seed=seed, backend=backend, **limits)  # type: ignore[arg-type]
+
+    @contextlib.contextmanager
+    def _lesson_in(self, env: Any, backend: str, policy: Any) -> Iterator[Any]:
+        space, width = spaces_of(env)[0], self._reading.width
+        reading = Reading(space)
+        if reading.width != width:
+            if reading.space.n_inputs != width:
+                raise ValueError(
+                    f"the env's observation_space {reading.space.gym} makes {reading.width} "
+                    f"inputs, but the critic has n_inputs={width}"
+                )
+            reading = Reading(space, one_hot=False)
+        masked = self._options["use_action_mask"]
+        venue = backends.choose(env, reading.space, self._actions, masked, backend)
+        given = None
+        if policy is not None:
+            given = GivenPolicy(policy, reading, self._actions, venue.backend == "compiled")
+            if venue.compiled:
+                venue = venue._replace(
+                    compiled=dataclasses.replace(venue.compiled, users_code=True)
+                )
+        token = _lesson.set(_Lesson(reading, venue, given))
+        try:
+            yield given
+        finally:
+            _lesson.reset(token)
+
+    def _venue(self, env: Any, backend: str) -> backends.Venue:
+        return _lesson.get().venue
+
+    def _learner(self, setting: Setting) -> Learner:
+        reading, _, policy = _lesson.get()
+        assert policy is not None
+        memory = self._memory_for(setting.lanes or self._count, reading)
+        return learners.SarsaOfPolicy(*self._fields(memory, reading), *policy.fields)
+
+    def _greedy(self) -> Learner:
+        return self._greedy_by("critic", _lesson.get().reading)
+
+    def _rebuild(self) -> None:
+        learner = learners.Sarsa(*self._fields(self._memory, self._reading))
+        self._plug(self, self._handle(learner, self._minds))
+        updater = batches.Batches(
+            learner.critic, schedules.rule_for(self.learning_rate), self._minds
+        )
+        predictor = self._architectures["critic"].build(self._memory, batches.ROWS, learns=False)
+        self._calls = BatchCalls(updater, predictor, self._name, self.n_agents is None)
