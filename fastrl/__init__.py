@@ -18,6 +18,9 @@ from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear, Visits
 from fastrl.agents.stepping._batch import epsilon_greedy, q_learning_update, sarsa_update
 from fastrl.agents.tabular import TabularAgent
+from fastrl.experiments.grids import plot_grid
+from fastrl.experiments.results import SweepResult
+from fastrl.experiments.sweeps import sweep
 from fastrl.problems.compiled_env import CompiledEnv
 from fastrl.problems.features import Bins, Tiles
 from fastrl.problems.mdp import MDP
@@ -40,6 +43,7 @@ __all__ = [
     "QLearning",
     "Sarsa",
     "SarsaLambda",
+    "SweepResult",
     "TabularAgent",
     "Tiles",
     "Visits",
@@ -48,9 +52,11 @@ __all__ = [
     "get_include",
     "kernels",
     "load",
+    "plot_grid",
     "policy_iteration",
     "q_learning_update",
     "sarsa_update",
+    "sweep",
     "value_iteration",
 ]
 

@@ -19,7 +19,7 @@ from fastrl._core.stepping import Handle, Indices, NoMasks, Vectors
 from fastrl.agents import options, saving
 from fastrl.agents.history import History
 from fastrl.agents.running import backends
-from fastrl.agents.running.job import DEFAULT_POINTS, NO_LIMIT, Job, Setting
+from fastrl.agents.running.job import NO_LIMIT, Job, Length, Setting, length_of
 from fastrl.agents.stepping import cohorts
 from fastrl.agents.stepping._entries import Entries
 from fastrl.agents.stepping._stepper import Stepper
@@ -161,27 +161,20 @@ class Agent(Stepper):
             callback: Called with the agent and the history so far at the end of each point.
                 Returning True stops the run.
         """
-        if (steps is None) == (episodes is None):
-            raise TypeError("learn: give exactly one of steps= and episodes=")
-        clock = "steps" if episodes is None else "episodes"
-        total = checks.count(clock, steps if episodes is None else episodes)
-        if points is None:
-            points = DEFAULT_POINTS if episodes is None else total
-        else:
-            points = checks.count("points", points, most=2**31)
+        length = length_of(steps, episodes, points)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function (agent, history), got {callback!r}")
         venue = self._venue(env, backend)
 
-        with self._exclusively(), _progress_bar(progress, total, clock) as report:
-            job = self._job(self._minds, self._learner, clock, total, min(points, total), threads)
+        with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
+            job = self._job(self._minds, self._learner, length, threads)
             job.report, job.scout = report, self._scout(venue)
             job.in_order = self._shares_table
             with contextlib.closing(venue.runner(job)) as runner:
                 self._learning_in(venue)
-                for point in range(1 if callback else job.points, job.points + 1):
+                for point in range(1 if callback else length.points, length.points + 1):
                     runner.run_until(int(job.tally.edges[point - 1]))
-                    history = self._history(job, point, clock, venue)
+                    history = self._history(job, point, venue)
                     if callback and callback(self, history):
                         break
             if report:
@@ -216,7 +209,9 @@ class Agent(Stepper):
             seeds = np.random.SeedSequence(checks.count("seed", seed, 0, 2**256), spawn_key=(1,))
             seed_streams(minds, seeds, np.arange(self._count))
 
-        job = self._job(minds, lambda setting: self._greedy(), "episodes", total, total, threads)
+        job = self._job(
+            minds, lambda setting: self._greedy(), length_of(None, total, None), threads
+        )
         job.time_limit, job.evaluating = limit, True
         with contextlib.closing(venue.runner(job)) as runner:
             runner.run_until(total)
@@ -328,7 +323,7 @@ class Agent(Stepper):
             raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
         crowd = f" with n_agents={self._count:,}" if self.n_agents else ""
         checks.fits_in_memory(f"{self._name}{crowd}", size)
-        self._blocks = blocks
+        self._blocks, self._nbytes = blocks, size
         self._memory = {
             name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
         }
@@ -377,18 +372,15 @@ class Agent(Stepper):
         minds.view(np.uint8)[:] = self._minds.view(np.uint8)
         return minds
 
-    def _job(
-        self, minds: Any, learner: Any, clock: str, total: int, points: int, threads: Any
-    ) -> Job:
+    def _job(self, minds: Any, learner: Any, length: Length, threads: Any) -> Job:
         def handle(learner: Learner) -> Handle:
             return self._handle(learner, minds)
 
         cores = backends.thread_count(threads)
-        span = clock == "episodes", total, points
-        return Job(self._name, minds, learner, handle, *span, light=self._light, threads=cores)
+        return Job(self._name, minds, learner, handle, length, light=self._light, threads=cores)
 
-    def _history(self, job: Job, points: int, clock: str, venue: backends.Venue) -> History:
-        tally = job.tally
+    def _history(self, job: Job, points: int, venue: backends.Venue) -> History:
+        tally, clock = job.tally, job.length.clock
         returns, lengths, other = (
             self._unbatched(array)[..., :points]
             for array in (tally.returns, tally.lengths, tally.other_clock)
@@ -416,7 +408,8 @@ class Agent(Stepper):
 
 
 @contextlib.contextmanager
-def _progress_bar(shown: bool, total: int, clock: str) -> Iterator[Callable[[float], None] | None]:
+def progress_bar(shown: bool, total: int, clock: str) -> Iterator[Callable[[float], None] | None]:
+    """Give a function that is told how far a run has come, or None if nothing is `shown`."""
     if not shown:
         yield None
         return

@@ -22,7 +22,7 @@ def interval(samples: Any, confidence: float) -> dict[str, Any]:
         mean = samples.sum(axis=0, where=known) / count
         variance = np.square(samples - mean).sum(axis=0, where=known) / (count - 1)
         margin = stdtrit(count - 1, 0.5 + level / 2) * np.sqrt(variance / count)
-    return {"mean": mean, "low": mean - margin, "high": mean + margin, "n": count}
+    return {"mean": mean, "low": mean - margin, "high": mean + margin, "runs": count}
 
 
 def axes(ax: "Axes | None") -> "Axes":
@@ -40,7 +40,7 @@ def draw(ax: "Axes | None", summary: dict[str, Any], clock: str, label: str | No
     """Draw one learning curve, bridging the points in which no episode ended."""
     ax = axes(ax)
     times, mean, low, high = (
-        summary[key][summary["n"] > 0] for key in (clock, "mean", "low", "high")
+        summary[key][summary["runs"] > 0] for key in (clock, "mean", "low", "high")
     )
     (line,) = ax.plot(times, mean, label=label, marker="o" if len(times) == 1 else None)
     if np.isfinite(low).any():

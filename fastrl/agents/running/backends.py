@@ -3,6 +3,7 @@
 import os
 from typing import Any, NamedTuple
 
+from fastrl.agents.running.cuda import OnGpu
 from fastrl.agents.running.fused import Fused
 from fastrl.agents.running.job import Job, Runner
 from fastrl.agents.running.stepped import OnPythonEnv
@@ -30,21 +31,21 @@ class Venue(NamedTuple):
     compiled: Compiled | None
 
     def runner(self, job: Job) -> Runner:
-        if self.compiled is None:
-            spaces = self.observations, self.actions
-            return OnPythonEnv(job, self.env, spaces, self.use_action_mask)
-        if self.backend == "compiled":
-            return Fused(job, self.compiled)
+        if self.compiled is None or self.backend == "python":
+            return OnPythonEnv(job, *self.in_python())
         if self.backend == "cuda":
-            from fastrl.agents.running.cuda import OnGpu
-
             return OnGpu(job, self.compiled)
+        return Fused(job, self.compiled)
+
+    def in_python(self) -> tuple[Any, Space, Space, bool]:
+        """Return something to step, its two spaces, and whether its masks are to be obeyed."""
+        if self.compiled is None:
+            return self.env, self.observations, self.actions, self.use_action_mask
         observations = self.observations
         if not observations.as_vector:
             observations = Space(observations.size, "observation")
-        spaces = observations, Space(self.actions.size, "action")
-        env = Stepped(self.compiled, observations)
-        return OnPythonEnv(job, env, spaces, self.compiled.action_mask is not None)
+        env, actions = Stepped(self.compiled, observations), Space(self.actions.size, "action")
+        return env, observations, actions, self.compiled.action_mask is not None
 
 
 def choose(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,30 @@ from fastrl.problems import checks
 
 NO_LIMIT = 2**62
 DEFAULT_POINTS = 100
+
+
+class Length(NamedTuple):
+    """How long a run is, for each agent, and how many points its history has."""
+
+    clock: str  # "steps" or "episodes"
+    total: int
+    points: int
+
+    def edges(self) -> NDArray[np.int64]:
+        """Return the clock at the end of each point."""
+        counts, (size, extra) = np.arange(1, self.points + 1), divmod(self.total, self.points)
+        return counts * size + counts * extra // self.points if extra else counts * size
+
+
+def length_of(steps: Any, episodes: Any, points: Any) -> Length:
+    """Check a user's `steps=`, `episodes=` and `points=`."""
+    if (steps is None) == (episodes is None):
+        raise TypeError("give exactly one of steps= and episodes=")
+    clock = "steps" if episodes is None else "episodes"
+    total = checks.count(clock, steps if episodes is None else episodes)
+    if points is None:
+        return Length(clock, total, min(total, DEFAULT_POINTS) if episodes is None else total)
+    return Length(clock, total, min(total, checks.count("points", points, most=2**31)))
 
 
 @dataclass(frozen=True)
@@ -33,9 +57,7 @@ class Job:
     minds: Any
     learner: Callable[[Setting], Learner]
     handle: Callable[[Learner], Handle]
-    by_episodes: bool
-    total: int  # episodes or steps, for each agent
-    points: int
+    length: Length
     time_limit: int = NO_LIMIT  # on top of the env's own
     evaluating: bool = False
     in_order: bool = False  # the agents share a table
@@ -45,17 +67,18 @@ class Job:
     report: Callable[[float], None] | None = None  # is told the agents' mean clock
 
     def __post_init__(self) -> None:
-        n_agents, points = len(self.minds), self.points
+        clock, self.total, points = self.length
+        n_agents, self.by_episodes = len(self.minds), clock == "episodes"
         checks.fits_in_memory(
             f"A history of {points:,} points for {n_agents:,} agents",
             (24 * points + WALKER.itemsize) * n_agents + 16 * points,
             "" if self.evaluating else "; ask for fewer with points=",
         )
-        spans, (length, extra) = np.arange(1, points + 1), divmod(self.total, points)
-        edges = spans * length + spans * extra // points if extra else spans * length
         returns, lengths = np.empty((n_agents, points)), np.empty((n_agents, points))
         other_clock = np.empty((n_agents, points), np.int64)
-        self.tally = Tally(int(self.by_episodes), edges, returns, lengths, other_clock)
+        self.tally = Tally(
+            int(self.by_episodes), self.length.edges(), returns, lengths, other_clock
+        )
         self.walkers = aligned_zeros((n_agents,), WALKER)
 
 

@@ -12,7 +12,9 @@ from fastrl.problems.spaces import Space
 
 
 class OnPythonEnv:
-    def __init__(self, job: Job, env: Any, spaces: tuple[Space, Space], masked: bool) -> None:
+    def __init__(
+        self, job: Job, env: Any, observations: Space, actions: Space, masked: bool
+    ) -> None:
         self._job, n_agents = job, len(job.minds)
         lanes = env.num_envs if isinstance(env, VectorEnv) else None
         if lanes is not None and n_agents not in (1, lanes):
@@ -30,7 +32,7 @@ class OnPythonEnv:
         ledger = Ledger(job.tally, job.walkers)
         limits = job.total, job.time_limit
         self._player = (SinglePlayer if lanes is None else VectorPlayer)(
-            env, self._entries, *spaces, ledger, *limits, masked, job.report
+            env, self._entries, observations, actions, ledger, *limits, masked, job.report
         )
         self._seeded = False
         if isinstance(self._player, VectorPlayer):

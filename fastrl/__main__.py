@@ -1,0 +1,3 @@
+from fastrl.experiments.cli import main
+
+raise SystemExit(main())

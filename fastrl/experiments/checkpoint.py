@@ -1,0 +1,136 @@
+"""Keeping a sweep's finished runs in a file, and knowing which sweep they belong to."""
+
+import hashlib
+import json
+import os
+import time
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Wrapper
+from gymnasium.vector import VectorEnv
+
+from fastrl.agents import archive
+from fastrl.agents.base import Agent
+from fastrl.agents.encoding import encode
+from fastrl.problems.compilation import time_limit_of
+from fastrl.problems.inspection import NotCompilable
+from fastrl.problems.mdp import MDP
+from fastrl.problems.translation import translate
+
+KIND, VERSION = "fastrl sweep", 1
+_PROBE_STEPS = 300
+
+
+class Checkpoint:
+    """The runs that are `done`, `[setting, seed]`, whose results are in `curves`."""
+
+    def __init__(
+        self, path: Any, identity: dict[str, Any], agent: Agent, env: Any, curves: dict[str, Any]
+    ) -> None:
+        self._path, self._curves = path, curves
+        self.done = np.zeros(curves["returns"].shape[:2], bool)
+        self._next_write, self._unsaved = 0.0, False
+        if path is None:
+            return
+        self._identity = {name: _digest(value) for name, value in identity.items()}
+        self._identity["env"] = _fingerprint(env, agent)
+        if os.path.lexists(path):
+            self._resume()
+        else:  # a path that cannot be written should fail before the work, not after it
+            self._write()
+            self._next_write = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        if self._unsaved:
+            self._write()
+
+    def add(self, runs: Any, results: dict[str, Any]) -> None:
+        for name, values in results.items():
+            self._curves[name][runs] = values
+        self.done[runs], self._unsaved = True, self._path is not None
+        if self._unsaved and time.monotonic() >= self._next_write:
+            self._write()
+
+    def _write(self) -> None:
+        start = time.monotonic()
+        finished = {name: values[self.done] for name, values in self._curves.items()}
+        header = {"identity": self._identity}
+        archive.write(self._path, KIND, VERSION, header, {"done": self.done, **finished})
+        # Writing takes at most a twentieth of the time.
+        self._next_write, self._unsaved = start + 20 * (time.monotonic() - start), False
+
+    def _resume(self) -> None:
+        with archive.read(self._path, KIND, VERSION) as (header, arrays):
+            theirs = header["identity"]
+            differing = [name for name, own in self._identity.items() if theirs[name] != own]
+            if not differing:
+                self.done[...] = arrays["done"]
+                for name, values in self._curves.items():
+                    values[self.done] = arrays[name]
+        if differing:
+            raise ValueError(
+                f"{os.fspath(self._path)} belongs to a sweep with other {', '.join(differing)}: "
+                "use another path, or delete it"
+            )
+
+
+def _digest(value: Any) -> str:
+    arrays: dict[str, Any] = {}
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, dict):
+            return [[name, plain(part[name])] for name in sorted(part)]
+        if isinstance(part, list):
+            return list(map(plain, part))
+        if isinstance(part, type | np.dtype):
+            return np.dtype(part).name
+        return int(part) if isinstance(part, float) and part.is_integer() else encode(part, arrays)
+
+    digest = hashlib.sha256(json.dumps(plain(value)).encode())
+    for array in arrays.values():
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array))
+    return digest.hexdigest()
+
+
+def _fingerprint(env: Any, agent: Agent) -> str:
+    """Identify a table env exactly, and any other by its make-up and a short seeded run."""
+    try:
+        mdp = env if isinstance(env, MDP) else translate(env)
+        return _digest([*mdp.outcomes, mdp.start, mdp.action_mask, mdp.time_limit])
+    except NotCompilable:
+        pass
+    layers = [env]
+    while isinstance(layers[-1], Wrapper):
+        layers.append(layers[-1].env)
+    spec = getattr(env, "spec", None)
+    options = {key: value for key, value in getattr(spec, "kwargs", {}).items() if _is_plain(value)}
+    limit = getattr(env, "time_limit", None) or time_limit_of(env)
+    make_up = [type(each).__name__ for each in layers], getattr(spec, "id", None), options, limit
+    if isinstance(env, VectorEnv):
+        return _digest([*make_up, env.num_envs])
+    first, second = _probe(env, agent), _probe(env, agent)
+    return _digest([*make_up, first if np.array_equal(first, second) else None])
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or isinstance(value, str | int | float)
+
+
+def _probe(env: Any, agent: Agent) -> Any:
+    stepped, observations, actions, masked = agent._venue(env, "python").in_python()
+    chances, numbers = np.random.PCG64(0).random_raw(_PROBE_STEPS), []
+    observation, info = stepped.reset(seed=0)
+    for chance in chances.tolist():
+        legal = np.flatnonzero(info["action_mask"]) if masked else range(actions.size)
+        action = actions.decode(legal[chance % len(legal)])
+        observation, reward, terminated, truncated, info = stepped.step(action)
+        row, vector = observations.read_one(observation)
+        numbers += [*(vector if observations.as_vector else [row]), reward, terminated]
+        if terminated or truncated:
+            observation, info = stepped.reset()
+    return np.array(numbers, np.float32)

@@ -1,0 +1,160 @@
+"""The arguments of the `fastrl` command."""
+
+import argparse
+import ast
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from fastrl import __version__
+from fastrl.agents.running.backends import BACKENDS
+from fastrl.agents.saving import CLASSES
+from fastrl.experiments import commands
+from fastrl.problems import checks
+
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
+_NUMBERS = "alpha", "gamma", "epsilon", "temperature", "lam", "n", "planning_steps", "initial_q"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A mistake gets one line on standard error."""
+    given = _parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"fastrl: {message}", file=sys.stderr)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        try:
+            given.command(given)
+        except KeyboardInterrupt:
+            print("fastrl: interrupted", file=sys.stderr)
+            return 130
+        except (
+            ValueError,
+            TypeError,
+            OSError,
+            MemoryError,
+            RuntimeError,
+            gym.error.Error,
+        ) as error:
+            print("fastrl: error:", *str(error).split(), file=sys.stderr)
+            return 2
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> Any:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="fastrl", description="Temporal-difference learning at compiled speed.")
+    parser.add_argument("--version", action="version", version=f"fastrl {__version__}")
+    add = parser.add_subparsers(required=True, metavar="COMMAND").add_parser
+
+    train = add("train", help="train an agent and score it", allow_abbrev=False)
+    _add_env(train, commands.train)
+    _add_learning(train, None)
+    train.add_argument("--save", "-o", metavar="FILE", help="write the agent here")
+
+    evaluate = add("evaluate", help="score a saved agent", allow_abbrev=False)
+    evaluate.add_argument("file", metavar="FILE")
+    _add_env(evaluate, commands.evaluate)
+    evaluate.add_argument("--episodes", type=_count, help="default: 10,000 if compiled, else 100")
+    evaluate.add_argument("--max-steps", type=_count, help="cut episodes at this length")
+
+    sweep = add("sweep", help="compare settings over many seeds, as CSV", allow_abbrev=False)
+    _add_env(sweep, commands.sweep)
+    _add_learning(sweep, "+")
+    sweep.add_argument("--seeds", type=_count, default=10, help="runs of each setting (default 10)")
+    sweep.add_argument("--last", type=_count, metavar="POINTS", help="score only the last of 100")
+    sweep.add_argument("--output", "-o", metavar="FILE", help="default: standard output")
+    sweep.add_argument("--checkpoint", metavar="FILE", help="keep finished runs here, and resume")
+    sweep.add_argument("--threads", type=_count)
+    return parser
+
+
+def _add_env(parser: argparse.ArgumentParser, command: Any) -> None:
+    parser.set_defaults(command=command)
+    parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium id, such as Taxi-v4")
+    pairs: dict[str, Any] = {
+        "type": _pair,
+        "action": "append",
+        "default": [],
+        "metavar": "KEY=VALUE",
+    }
+    parser.add_argument("--env", "-e", **pairs, help="an option of the env, such as map_name=8x8")
+    parser.add_argument("--seed", type=_seed, default=0)
+    parser.add_argument("--backend", choices=BACKENDS, default="auto")
+
+
+def _add_learning(parser: argparse.ArgumentParser, many: str | None) -> None:
+    names = ", ".join(name for name in CLASSES if name != "SarsaCritic")
+    usual = "default: QLearning, or ActorCritic for continuous observations"
+    parser.add_argument("--agent", type=_agent, metavar="NAME", help=f"{names} ({usual})")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--steps", type=_count, help="such as 1e6; the default suits the env")
+    length.add_argument("--episodes", type=_count)
+    for name in _NUMBERS:
+        flag = "--" + name.replace("_", "-")
+        parser.add_argument(flag, type=_numbers if many else float, nargs=many, metavar="X")
+    pairs: dict[str, Any] = {
+        "type": _pair,
+        "action": "append",
+        "default": [],
+        "metavar": "KEY=VALUE",
+    }
+    parser.add_argument("--set", **pairs, help="any other option of the agent")
+    parser.add_argument("--mask", action="store_true", help='obey info["action_mask"]')
+    parser.add_argument("--bins", type=_count, help="bins a dimension, for continuous observations")
+    parser.add_argument("--tilings", type=_count, help="with --bins: use that many tilings")
+    parser.set_defaults(numbers=_NUMBERS)
+
+
+def _value(text: str) -> Any:
+    if text.strip().lower() in _WORDS:
+        return _WORDS[text.strip().lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _pair(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text!r}")
+    return key.strip().replace("-", "_"), _value(value)
+
+
+def _count(text: str, least: int = 1) -> int:
+    try:
+        return checks.count("it", int(text) if text.isdecimal() else float(text), least)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a whole number from {least}, such as 1000, 1_000 or 1e3, got {text!r}"
+        ) from None
+
+
+def _seed(text: str) -> int:
+    return _count(text, least=0)
+
+
+def _numbers(text: str) -> list[float]:
+    # "0,5" could be two values or a decimal comma; with a point anywhere it cannot be the latter.
+    parts = [part for part in text.split(",") if part]
+    try:
+        if len(parts) == 2 and parts[0] == "0" and "." not in text:
+            raise argparse.ArgumentTypeError(f"write {text!r} as 0.{parts[1]} or as 0 {parts[1]}")
+        return [float(part) for part in parts]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers, got {text!r}") from None
+
+
+def _agent(text: str) -> Any:
+    wanted = text.lower().replace("-", "").replace("_", "")
+    for name, cls in CLASSES.items():
+        if name.lower() == wanted and name != "SarsaCritic":
+            return cls
+    raise argparse.ArgumentTypeError(f"there is no agent named {text!r}")

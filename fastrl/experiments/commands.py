@@ -1,0 +1,160 @@
+"""What `fastrl train`, `evaluate` and `sweep` do."""
+
+import contextlib
+import csv
+import os
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from fastrl.agents import curves
+from fastrl.agents.algorithms import QLearning
+from fastrl.agents.base import Agent
+from fastrl.agents.neural import ActorCritic
+from fastrl.agents.saving import load
+from fastrl.agents.schedules import Exponential, Linear
+from fastrl.agents.tabular import TabularAgent
+from fastrl.experiments import sweeps
+from fastrl.problems.features import Bins, Tiles
+from fastrl.problems.mdp import MDP
+from fastrl.problems.planning import best_return
+from fastrl.problems.spaces import Space
+
+_LARGEST_SOLVED = 20_000  # states; finding the optimum of more could outlast the training
+
+
+def train(given: Namespace) -> None:
+    env = _make(given)
+    cls, options = _agent(given, env)
+    options |= {name: vars(given)[name] for name in given.numbers if vars(given)[name] is not None}
+    _require_writable(given.save)
+    trial = cls.for_env(env, **options | {"seed": given.seed})
+    length = _length(given, env, trial)
+    if issubclass(cls, TabularAgent):
+        options = _annealed(length, options) | options
+    trial, agent = (cls.for_env(env, **options | {"seed": given.seed}) for _ in range(2))
+    trial.learn(env, steps=1, backend=given.backend)  # compiles, which is not to count as learning
+    start = time.perf_counter()
+    try:
+        history = agent.learn(env, **length, points=100, backend=given.backend, progress=True)
+    except KeyboardInterrupt:
+        _save(agent, given.save)
+        raise
+    seconds, steps = time.perf_counter() - start, np.sum(agent.steps)
+    reason = f", because {history.reason}" if history.reason else ""
+    print(f"{cls.__name__} on {given.env_id}")
+    print(f"backend  {history.backend}{reason}")
+    print(f"learned  {steps:,} steps, {np.sum(agent.episodes):,} episodes in {seconds:.2f} s")
+    print(f"speed    {steps / seconds:,.0f} steps a second")
+    _save(agent, given.save)
+    _score(agent, env, given)
+
+
+def evaluate(given: Namespace) -> None:
+    agent, env = load(given.file), _make(given)
+    if not hasattr(agent, "evaluate"):
+        raise TypeError(f"{given.file} holds a {type(agent).__name__}, which has no policy to play")
+    print(f"{type(agent).__name__} on {given.env_id}")
+    _score(agent, env, given, given.episodes, given.max_steps)
+
+
+def sweep(given: Namespace) -> None:
+    env = _make(given)
+    cls, options = _agent(given, env)
+    lists = {name: vars(given)[name] for name in given.numbers if vars(given)[name]}
+    settings = {name: [value for part in parts for value in part] for name, parts in lists.items()}
+    _require_writable(given.output)
+    if (
+        given.output
+        and given.checkpoint
+        and Path(given.output).resolve() == Path(given.checkpoint).resolve()
+    ):
+        raise ValueError("--output and --checkpoint name the same file")
+    length = _length(given, env, cls.for_env(env, **options), share=10)
+    running = {"backend": given.backend, "threads": given.threads, "path": given.checkpoint}
+    runs = {"seeds": given.seeds, "seed": given.seed, "points": 100, "progress": True}
+    result = sweeps.sweep(cls, env, settings, **length, **runs, **running, **options)
+    summary = result.summary(last=given.last)
+    with contextlib.ExitStack() as stack:
+        file = (
+            stack.enter_context(open(given.output, "w", newline="")) if given.output else sys.stdout
+        )
+        rows = zip(*(np.asarray(column).tolist() for column in summary.values()), strict=True)
+        csv.writer(file, lineterminator="\n").writerows([summary, *rows])
+
+
+def _make(given: Namespace) -> Any:
+    try:
+        return gym.make(given.env_id, **dict(given.env))
+    except Exception as error:
+        cause = str(error).split(" was raised from")[0]
+        if not isinstance(error, gym.error.Error | TypeError):
+            cause = f"{type(error).__name__}: {cause}"
+        raise ValueError(f"cannot make {given.env_id}: {cause}") from error
+
+
+def _agent(given: Namespace, env: Any) -> tuple[Any, dict[str, Any]]:
+    options = dict(given.set) | ({"use_action_mask": True} if given.mask else {})
+    if given.tilings and not given.bins:
+        raise ValueError("--tilings needs --bins")
+    if given.bins:
+        bounds = {name: options.pop(name, None) for name in ("low", "high")}
+        sizes = (given.tilings, given.bins) if given.tilings else (given.bins,)
+        options["features"] = (Tiles if given.tilings else Bins)(*sizes, **bounds)
+    continuous = Space(env.observation_space, "observation").continuous and not given.bins
+    return given.agent or (ActorCritic if continuous else QLearning), options
+
+
+def _length(given: Namespace, env: Any, agent: Agent, share: int = 1) -> dict[str, Any]:
+    if given.steps or given.episodes:
+        return {"steps": given.steps} if given.steps else {"episodes": given.episodes}
+    if not (
+        isinstance(agent, TabularAgent) and agent._venue(env, given.backend).backend != "python"
+    ):
+        return {"steps": 200_000}
+    return {"steps": (20_000_000 if agent._light else 2_000_000) // share}
+
+
+def _annealed(length: dict[str, int], options: dict[str, Any]) -> dict[str, Any]:
+    """Explore widely and move fast at first, then settle, over however long the run is."""
+    ((clock, total),) = length.items()
+    per = clock.removesuffix("s")
+    schedules: dict[str, Any] = {"alpha": Exponential(0.5, 0.01 ** (1 / total), per=per)}  # type: ignore[arg-type]
+    if "temperature" not in options:
+        start = 0.1 if "features" in options else 1.0
+        schedules["epsilon"] = Linear(start, start / 20, **{clock: max(1, total // 2)})
+    return schedules
+
+
+def _score(
+    agent: Agent, env: Any, given: Namespace, episodes: int | None = None, limit: int | None = None
+) -> None:
+    quick = isinstance(agent, TabularAgent) and agent._venue(env, given.backend).backend != "python"
+    episodes = episodes or (10_000 if quick else 100)
+    returns = agent.evaluate(env, episodes, seed=given.seed, max_steps=limit, backend=given.backend)
+    score = curves.interval(returns.ravel(), 0.95)
+    margin = f" ± {score['high'] - score['mean']:.2g}" if returns.size > 1 else ""
+    print(f"score    {score['mean']:.4g}{margin} over {returns.size:,} greedy episodes")
+    if 0 < agent._observations.size <= _LARGEST_SOLVED:
+        with contextlib.suppress(ValueError, FloatingPointError):  # no table, or no finite optimum
+            print(f"optimum  {best_return(MDP.from_env(env)):.4g} (exact)")
+
+
+def _require_writable(path: str | None) -> None:
+    if path is None:
+        return
+    if Path(path).is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if not os.access(Path(path).parent, os.W_OK):
+        raise ValueError(f"cannot write {path}: its folder is missing or read-only")
+
+
+def _save(agent: Agent, path: str | None) -> None:
+    if path is not None:
+        agent.save(path)
+        print(f"saved    {path}")

@@ -1,0 +1,205 @@
+"""Settings × seeds, run as populations."""
+
+import copy
+import itertools
+import numbers
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, as_completed
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from fastrl.agents.base import Agent, Backend, progress_bar
+from fastrl.agents.options import RANGES
+from fastrl.agents.running.backends import thread_count
+from fastrl.agents.running.job import Length, length_of
+from fastrl.experiments.checkpoint import Checkpoint
+from fastrl.experiments.results import CURVES, SweepResult
+from fastrl.problems import checks
+
+_TASK_BYTES, _GPU_TASK_BYTES = 2**28, 2**32
+_TASKS, _EXECUTOR_TASKS = 32, 256  # enough to resume from, and to spread over a cluster
+
+
+def sweep(
+    agent: type[Agent],
+    env: Any,
+    settings: Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]],
+    *,
+    seeds: int = 10,
+    steps: float | None = None,
+    episodes: float | None = None,
+    points: int | None = None,
+    seed: int = 0,
+    executor: Executor | None = None,
+    path: str | os.PathLike[str] | None = None,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> SweepResult:
+    """Train `seeds` agents under each setting, and return all their learning curves.
+
+    Run j of a setting is agent j of `agent.for_env(env, n_agents=seeds, seed=seed, **setting)`,
+    however the work is shared out. `steps`, `episodes`, `points`, `backend`, `threads` and
+    `progress` are as in `learn`.
+
+    Args:
+        agent: An agent class, such as `fastrl.Sarsa`.
+        settings: A list of values for each option, for every combination; or a list of settings.
+        executor: Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`.
+            Each of its tasks uses one thread unless `threads` is given.
+        path: A file that keeps finished runs, so that the same call resumes from it. A file from
+            a different sweep is refused.
+        options: Agent options that all settings share.
+    """
+    if not (isinstance(agent, type) and issubclass(agent, Agent)):
+        raise TypeError(f"agent must be a class such as fastrl.Sarsa, got {agent!r:.80}")
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            "executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), "
+            f"got {executor!r:.80}"
+        )
+    listed, length = _listed(settings, options), length_of(steps, episodes, points)
+    n_seeds, seed = checks.count("seeds", seeds), checks.count("seed", seed, 0, 2**256)
+    shape = len(listed), n_seeds, length.points
+    checks.fits_in_memory(
+        f"A sweep of {shape} points", 24 * shape[0] * shape[1] * shape[2], "; use fewer points="
+    )
+    size = 0
+    for setting in listed:  # find any mistake before the work starts
+        trial = agent.for_env(env, seed=seed, **options, **setting)
+        size = max(size, trial._nbytes + 24 * length.points)
+    venue = trial._venue(env, backend)
+    cores = 1 if executor and threads is None else thread_count(threads)
+
+    runs = len(listed) * n_seeds
+    if backend == "cuda":
+        batch = _GPU_TASK_BYTES // size
+    elif isinstance(env, VectorEnv):
+        batch = 1
+    else:
+        share = runs // _EXECUTOR_TASKS if executor else runs // _TASKS
+        busy = 1 if executor or not venue.compiled else cores * (8 if trial._light else 1)
+        batch = min(max(share, busy), _TASK_BYTES // size)
+
+    curves = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
+    identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}
+    identity |= {"seeds": n_seeds, **length._asdict()}
+    with (
+        Checkpoint(path, identity, trial, env, curves) as checkpoint,
+        progress_bar(progress, runs, "runs") as report,
+    ):
+        job = _Work(agent, env, length, seed, backend, cores, bool(executor) and not venue.compiled)
+        tasks = _tasks(listed, options, checkpoint.done, max(1, batch))
+        for task, results in _results(job, tasks, executor):
+            checkpoint.add((task.settings, task.seeds), results)
+            if report:
+                report(checkpoint.done.sum())
+    return SweepResult.from_curves(listed, length, curves)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """One population: the setting and seed of each of its agents, and its options."""
+
+    settings: Any
+    seeds: Any
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Work:
+    agent: type[Agent]
+    env: Any
+    length: Length
+    seed: int
+    backend: Backend
+    threads: int
+    copies_env: bool  # an executor's threads must not step one env
+
+    def __call__(self, task: _Task) -> dict[str, Any]:
+        env = copy.deepcopy(self.env) if self.copies_env else self.env
+        agents = self.agent.for_env(env, n_agents=len(task.seeds), seed=self.seed, **task.options)
+        agents._start(streams=task.seeds)
+        clock, total, points = self.length
+        history = agents.learn(
+            env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
+        )
+        other_clock = history.steps if clock == "episodes" else history.episodes
+        return {"returns": history.returns, "lengths": history.lengths, "other_clock": other_clock}
+
+
+def _results(
+    work: _Work, tasks: Iterable[_Task], executor: Executor | None
+) -> Iterator[tuple[_Task, dict[str, Any]]]:
+    if executor is None:
+        yield from ((task, work(task)) for task in tasks)
+        return
+    pending = {executor.submit(work, task): task for task in tasks}
+    try:
+        for future in as_completed(pending):
+            yield pending.pop(future), future.result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _tasks(
+    listed: list[dict[str, Any]], options: dict[str, Any], done: Any, batch: int
+) -> Iterator[_Task]:
+    """Settings that differ only in numbers go into the same populations."""
+    groups: dict[Any, list[int]] = {}
+    for index, setting in enumerate(listed):
+        key = tuple((name, _is_number(name, value) or id(value)) for name, value in setting.items())
+        groups.setdefault(key, []).append(index)
+    for members in groups.values():
+        first = listed[members[0]]
+        columns = {
+            name: np.array([listed[member][name] for member in members])
+            for name, value in first.items()
+            if _is_number(name, value)
+        }
+        which, seeds = np.nonzero(~done[members])
+        for start in range(0, len(seeds), batch):
+            rows = which[start : start + batch]
+            varied = {name: column[rows] for name, column in columns.items()}
+            if "initial_q" in varied:
+                varied["initial_q"] = varied["initial_q"][:, None, None]
+            yield _Task(
+                np.take(members, rows), seeds[start : start + batch], options | first | varied
+            )
+
+
+def _is_number(name: str, value: Any) -> bool:
+    return (name in RANGES or name == "initial_q") and isinstance(value, numbers.Real)
+
+
+def _listed(settings: Any, options: dict[str, Any]) -> list[dict[str, Any]]:
+    if isinstance(settings, Mapping):
+        for name, values in settings.items():
+            if isinstance(values, str) or not np.iterable(values):
+                raise TypeError(f"settings[{name!r}] must be a list of values, got {values!r}")
+        combinations = itertools.product(*settings.values())
+        settings = [dict(zip(settings, values, strict=True)) for values in combinations]
+    if not (isinstance(settings, Sequence) and all(isinstance(each, Mapping) for each in settings)):
+        raise TypeError(
+            f"settings must be a dict of lists or a list of dicts, got {settings!r:.80}"
+        )
+    if not settings:
+        raise ValueError("settings is empty, or one of its lists is")
+    names = {name for setting in settings for name in setting}
+    if twice := names & options.keys():
+        raise TypeError(f"{min(twice)} is given both in settings and as an option")
+    if fixed := (names | options.keys()) & {"n_agents", "seed", "q"}:
+        raise TypeError(f"a sweep makes its own agents from seeds= and seed=, so drop {min(fixed)}")
+    return [
+        {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in each.items()
+        }
+        for each in settings
+    ]
