@@ -37,7 +37,9 @@ def main(n_commuters=10_000, ticks=3_000):
     seconds = time.perf_counter() - start
     late = np.arange(ticks) >= ticks // 2
     dry, wet = (shares[late & (rain == weather)].mean() for weather in (0, 1))
-    print(f"highway share: {dry:.2f} when dry, {wet:.2f} in rain; {ticks:,} ticks in {seconds:.1f} s")
+    print(
+        f"highway share: {dry:.2f} when dry, {wet:.2f} in rain; {ticks:,} ticks in {seconds:.1f} s"
+    )
     return dry, wet
 
 

@@ -52,7 +52,9 @@ def exact_model():
 
 def main(steps=20_000_000):
     env, model = simulator(), exact_model()
-    agent = fastrl.QLearning.for_env(env, alpha=fastrl.Visits(0.7), gamma=GAMMA, epsilon=0.5, seed=0)
+    agent = fastrl.QLearning.for_env(
+        env, alpha=fastrl.Visits(0.7), gamma=GAMMA, epsilon=0.5, seed=0
+    )
     start = time.perf_counter()
     agent.learn(env, steps=steps)
     print(f"{steps:,} steps in {time.perf_counter() - start:.1f} s, compiling included")

@@ -88,7 +88,7 @@ def epsilon_greedy(
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
     if rarely(not 0.0 <= chance <= 1.0):
         raise Refused("epsilon must be between 0 and 1 inclusive, got {}", chance)
-    return choice.epsilon_greedy(row, legal, None, chance, next_bits(rng))
+    return choice.epsilon_greedy(row, legal, chance, next_bits(rng))
 
 
 @_inlined

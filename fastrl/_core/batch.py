@@ -7,7 +7,7 @@ from numba import types
 
 from fastrl._core.choice import epsilon_greedy, explores
 from fastrl._core.compiler import function_address, rule
-from fastrl._core.instructions import zero_if
+from fastrl._core.instructions import blend
 from fastrl._core.mind import STREAM
 from fastrl._core.parts import Const, Part
 from fastrl._core.random import draw
@@ -25,7 +25,7 @@ def apply(
 ) -> tuple[float, bool]:
     """Update one value. Return the TD error, and False if the result was not finite."""
     error = td_error(np.float64(row[action]), reward, gamma, next_value)
-    return error, nudge(row, action, alpha, error)
+    return error, nudge(row, action, alpha, error)[1]
 
 
 class Layout(Part):
@@ -89,7 +89,7 @@ def _choose(layout: Layout, table_address: int, columns: int, mask: int, count: 
             layout.anticipate(table, states[ahead])
         if index >= 0:
             row, legal = layout.row(table, states[index]), layout.mask(mask, index)
-            actions[index] = epsilon_greedy(row, legal, None, epsilons[index], bits[index])
+            actions[index] = epsilon_greedy(row, legal, epsilons[index], bits[index])
     return count
 
 
@@ -122,7 +122,7 @@ def _update(layout: Layout, table_address: int, columns: int, mask: int, count: 
             next_value = next_row[next_actions[index]]
         else:
             next_value = row_max(next_row, layout.mask(mask, index))
-        future, old = zero_if(terminated[index] != 0, next_value), row[action]
+        future, old = blend(terminated[index] != 0, 0.0, next_value), row[action]
         error, applied = apply(row, action, rewards[index], future, alphas[index], gammas[index])
         errors[index], olds[index] = error, old
         if not applied:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import byte_of, count_bits, either, nth_bit, rounded_like
-from fastrl._core.rows import best_bits, bits_reaching, row_max
+from fastrl._core.rows import best_bits, bits_reaching, legal_bits, row_max
 from fastrl._core.spans import Span, window
 
 # The picks among up to six actions, [share in sixtieths, candidates]: 60 divides evenly among any
@@ -33,40 +33,42 @@ def any_legal(mask: Span) -> bool:
 @rule
 def greedy(row: Span, mask: Span) -> int:
     """Return the lowest of the best legal actions."""
-    return _pick(row, mask, None, False, 0)
+    return epsilon_greedy(row, mask, 0.0, np.uint64(0))
 
 
 @rule
-def epsilon_greedy(row: Span, mask: Span, ties: int | None, epsilon: float, bits: np.uint64) -> int:
+def epsilon_greedy(row: Span, mask: Span, epsilon: float, bits: np.uint64) -> int:
     """Return any legal action with probability `epsilon`, else any best one, all equally likely.
 
     The high half of the 64 random `bits` decides whether to explore, and the low half picks.
-    `ties` has a bit for each best action, if the caller already knows them.
     """
-    return _pick(row, mask, ties, explores(epsilon, bits), np.int64(np.uint32(bits)))
+    if len(row) <= 64:
+        return epsilon_greedy_among(best_bits(row, mask), len(row), mask, epsilon, bits)
+    explore, share = explores(epsilon, bits), np.int64(np.uint32(bits))
+    if explore and mask is None:
+        return share * len(row) >> 32
+    floor = rounded_like(row, -np.inf) if explore else row_max(row, mask)
+    return _pick_in_blocks(row, mask, floor, share)
+
+
+@rule
+def epsilon_greedy_among(
+    ties: int, n_actions: int, mask: Span, epsilon: float, bits: np.uint64
+) -> int:
+    """`epsilon_greedy`, given a bit for each best action.
+
+    Exploring is a tie among all legal actions, so no branch depends on chance or on the values.
+    """
+    candidates = either(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
+    share = np.int64(np.uint32(bits))
+    if n_actions <= 6:
+        return byte_of(_PICKS, (share * 60 >> 32) * 64 + candidates)
+    return nth_bit(candidates, share * count_bits(candidates) >> 32)
 
 
 @rule
 def explores(epsilon: float, bits: np.uint64) -> bool:
     return np.int64(bits >> np.uint64(32)) < np.int64(epsilon * 2.0**32)
-
-
-@rule
-def _pick(row: Span, mask: Span, ties: int | None, explore: bool, share: int) -> int:
-    """Return the candidate that lies `share` / 2**32 of the way through them.
-
-    Exploring is a tie among all legal actions, so no branch depends on chance or on the values.
-    """
-    if len(row) > 64:
-        if explore and mask is None:
-            return share * len(row) >> 32
-        floor = rounded_like(row, -np.inf) if explore else row_max(row, mask)
-        return _pick_in_blocks(row, mask, floor, share)
-    best = best_bits(row, mask) if ties is None else ties
-    candidates = either(explore, bits_reaching(row, mask, -np.inf), best)
-    if len(row) <= 6:
-        return byte_of(_PICKS, (share * 60 >> 32) * 64 + candidates)
-    return nth_bit(candidates, share * count_bits(candidates) >> 32)
 
 
 @rule

@@ -18,18 +18,18 @@ class Grid(Features):
     """The cell of a grid that holds a vector, or the nearest one."""
 
     low: Span
-    extent: Span
-    counts: Span  # as floats
+    scales: Span  # cells to a unit
+    last_cells: Span  # as floats
     place_values: Span
     n_inputs: Const
 
     def encode(self, observation: Any) -> int:
         state = 0
         for axis in range(self.n_inputs):
-            count = self.counts[axis]
-            position = (observation[axis] - self.low[axis]) * count / self.extent[axis]
+            last = self.last_cells[axis]
+            position = (observation[axis] - self.low[axis]) * self.scales[axis]
             position = position if position > 0.0 else 0.0
-            state += int(position if position < count else count - 1.0) * self.place_values[axis]
+            state += int(position if position < last else last) * self.place_values[axis]
         return state
 
 

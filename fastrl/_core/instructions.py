@@ -36,18 +36,23 @@ def either(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @intrinsic
-def zero_if(typing: Any, condition: Any, value: Any) -> Any:
-    """Clear a number's bits. `either` would be a branch, as x86 cannot select among floats."""
+def blend(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`either` for floats, among which x86 selects without a branch only in vectors."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = ir.VectorType(ir.DoubleType(), 2)
-        pair = builder.insert_element(lanes(None), values[1], INT(0))
-        keep = builder.sub(builder.zext(values[0], INT), INT(1))
-        mask = builder.insert_element(ir.VectorType(INT, 2)(None), keep, INT(0))
-        kept = builder.bitcast(builder.and_(builder.bitcast(pair, mask.type), mask), lanes)
-        return builder.extract_element(kept, INT(0))
+        if on_gpu(context) or "+sse4.1" not in context.codegen().magic_tuple()[2]:
+            return builder.select(*values)
+        sign = builder.bitcast(builder.sext(values[0], INT), ir.DoubleType())
+        pair = ir.VectorType(ir.DoubleType(), 2)
+        blank = pair(ir.Undefined)
+        pairs = [
+            builder.insert_element(blank, each, INT(0)) for each in (values[2], values[1], sign)
+        ]
+        return builder.extract_element(
+            call(builder, "llvm.x86.sse41.blendvpd", pair, *pairs), INT(0)
+        )
 
-    return types.float64(types.boolean, types.float64), emit
+    return types.float64(types.boolean, types.float64, types.float64), emit
 
 
 @intrinsic

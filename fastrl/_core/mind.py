@@ -9,8 +9,8 @@ import numpy as np
 Mind = Any
 """One `MIND` record, by reference."""
 
-# What `value`, `rate`, `end` and `span` mean is up to each schedule.
-SETTING = np.dtype([(name, np.float64) for name in ("value", "rate", "end", "span")], align=True)
+# What `value`, `rate`, `low` and `high` mean is up to each schedule.
+SETTING = np.dtype([(name, np.float64) for name in ("value", "rate", "low", "high")], align=True)
 
 STREAM = np.dtype([(f"rng_{word}", np.uint64) for word in ("a", "b", "c", "counter")], align=True)
 

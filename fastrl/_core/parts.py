@@ -29,7 +29,7 @@ from numba.extending import (
 )
 
 from fastrl._core.compiler import build_digest, rule
-from fastrl._core.spans import INT, SpanType, pack
+from fastrl._core.spans import INT, SpanType, mark_invariant, pack
 
 Const = Annotated[int, "known at compile time"]
 
@@ -88,15 +88,15 @@ def _kind(value: Any, const: bool) -> Any:
     if isinstance(value, np.ndarray):
         if not value.flags.c_contiguous:
             raise ValueError("a part's arrays must be C-contiguous")
-        return _span_type(value.dtype)
+        return _span_type(value.dtype, not value.flags.writeable)
     if isinstance(value, Part):
         return value._numba_type_
     return {int: types.int64, float: types.float64, type(None): types.none}[type(value)]
 
 
 @functools.cache
-def _span_type(dtype: np.dtype[Any]) -> SpanType:
-    return SpanType(numba.from_dtype(dtype))
+def _span_type(dtype: np.dtype[Any], constant: bool) -> SpanType:
+    return SpanType(numba.from_dtype(dtype), constant)
 
 
 class PartType(types.Type):
@@ -161,8 +161,7 @@ def _attribute(context: Any, builder: Any, part: PartType, block: Any, name: str
     def word(index: int, llvm_type: Any) -> Any:
         address = builder.gep(block, [INT(8 * (offset + index))])
         value = builder.load(builder.bitcast(address, llvm_type.as_pointer()), align=8)
-        # A part never changes, so LLVM may keep this out of loops that write to memory.
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        mark_invariant(builder, value)
         return value
 
     if isinstance(kind, PartType | MethodType):

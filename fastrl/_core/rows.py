@@ -5,6 +5,7 @@ write into a table. A row is covered by vectors that may overlap, which changes 
 nor a set of bits. When its length is known at compile time, only one width is left in the code.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,46 +17,53 @@ from numba.extending import intrinsic
 
 from fastrl._core.spans import INT, element, on_gpu, unpack
 
-# For each element size: the shortest row that takes a vector width, and the width. Short rows stay
-# within 16 bytes, because wider shuffles take several times as long.
-_WIDTHS = {8: ((32, 16), (8, 4), (2, 2)), 4: ((32, 16), (8, 8), (4, 4), (2, 2))}
-# A GPU loads only aligned vectors, of up to 16 bytes, so there a width must divide the row.
-_GPU_WIDTHS = {8: ((2, 2),), 4: ((4, 4), (2, 2))}
+# Rows of `shortest` to 2 × `shortest` - 1 elements take the width given for each element size.
+# Short rows stay within 16 bytes, because wider shuffles take several times as long.
+_TIERS = {2: (2, 2), 4: (4, 2), 8: (8, 4), 16: (8, 4)}  # shortest: (width, width for 8 bytes)
+_LONG, _LONG_WIDTH = 32, 16
 
 
 class _Row:
     """Emits reads of one row and its mask."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def __init__(self, context: Any, builder: Any, arguments: Any) -> None:
+        """`arguments` starts with the type and the value of the row, and of the mask."""
         self.context, self.builder = context, builder
-        self.spans = [
-            (kind, span)
-            for kind, span in zip(signature.args[:2], values[:2], strict=True)
-            if kind != types.none
-        ]
-        self.size = unpack(builder, values[0])[1]
-        self.number = context.get_value_type(signature.args[0].dtype)
+        self.spans = [(kind, span) for kind, span in list(arguments)[:2] if kind != types.none]
+        self.size = unpack(builder, self.spans[0][1])[1]
+        self.number = context.get_data_type(self.spans[0][0].dtype)
 
     def run(self, body: Callable[[int], Any]) -> Any:
         """Branch on the row's length, and return what `body` makes of the vector width."""
         builder, results = self.builder, []
         done = builder.append_basic_block()
 
-        def finish(width: int) -> None:
+        def finish(width: int, shortest: int | None) -> None:
+            self.shortest = shortest
             results.append((body(width), builder.block))
             builder.branch(done)
 
-        itemsize, gpu = self.context.get_abi_sizeof(self.number), on_gpu(self.context)
-        for shortest, width in (_GPU_WIDTHS if gpu else _WIDTHS)[itemsize]:
-            fits = builder.icmp_signed(">=", self.size, INT(shortest))
-            if gpu:
-                fits = cgutils.is_null(builder, builder.srem(self.size, INT(width)))
-            for _, span in self.spans:
-                dense = builder.icmp_signed("==", unpack(builder, span)[2], INT(1))
-                fits = builder.and_(fits, dense)
-            with builder.if_then(fits):
-                finish(width)
-        finish(1)
+        itemsize, dense = self.context.get_abi_sizeof(self.number), cgutils.true_bit
+        for _, span in self.spans:
+            dense = builder.and_(dense, builder.icmp_signed("==", unpack(builder, span)[2], INT(1)))
+
+        def tier(fits: Any, width: int, shortest: int | None = None) -> None:
+            with builder.if_then(builder.and_(dense, fits)):
+                finish(width, shortest)
+
+        if on_gpu(self.context):  # it loads only aligned vectors, of up to 16 bytes
+            for width in (2,) if itemsize == 8 else (4, 2):
+                tier(cgutils.is_null(builder, builder.srem(self.size, INT(width))), width)
+        else:
+            for shortest, widths in _TIERS.items():
+                excess = builder.sub(self.size, INT(shortest))
+                tier(
+                    builder.icmp_unsigned("<", excess, INT(shortest)),
+                    widths[itemsize == 8],
+                    shortest,
+                )
+            tier(builder.icmp_signed(">=", self.size, INT(_LONG)), _LONG_WIDTH)
+        finish(1, None)
         builder.position_at_end(done)
         result = builder.phi(results[0][0].type)
         for value, block in results:
@@ -90,15 +98,18 @@ class _Row:
         def read(start: Any) -> Any:
             values, legal = self.read(start, width)
             chosen = builder.fcmp_unordered(">=", values, floor)
-            if legal is not None:
-                chosen = builder.and_(chosen, legal)
-            return builder.shl(builder.zext(builder.bitcast(chosen, ir.IntType(width)), INT), start)
+            return self.bits(chosen if legal is None else builder.and_(chosen, legal), start)
 
         return self.fold(width, read, builder.or_)
 
     def fold(self, width: int, read: Callable[[Any], Any], join: Callable[[Any, Any], Any]) -> Any:
         """Join `read(start)` over vectors that cover the row."""
         builder = self.builder
+        if self.shortest:  # as many elements from each end cover it, with no loop
+            heads = [INT(start) for start in range(0, self.shortest, width)]
+            excess = builder.sub(self.size, INT(self.shortest))
+            tails = [builder.add(head, excess) for head in heads]
+            return join(*(functools.reduce(join, map(read, starts)) for starts in (heads, tails)))
         last_start = builder.sub(self.size, INT(width))
         last = read(last_start)
         joined = cgutils.alloca_once(builder, last.type)
@@ -120,6 +131,10 @@ class _Row:
             return vectors[0], None
         return vectors[0], self.builder.icmp_unsigned("!=", vectors[1], vectors[1].type(None))
 
+    def bits(self, flags: Any, start: Any) -> Any:
+        packed = self.builder.bitcast(flags, ir.IntType(flags.type.count))
+        return self.builder.shl(self.builder.zext(packed, INT), start)
+
     def first(self, vector: Any) -> Any:
         return self.builder.extract_element(vector, INT(0))
 
@@ -137,7 +152,7 @@ def row_max(typing: Any, row: Any, mask: Any) -> Any:
     """Return the greatest legal value."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        reader = _Row(context, builder, signature, values)
+        reader = _Row(context, builder, zip(signature.args, values, strict=True))
         return reader.run(lambda width: reader.first(reader.maximum(width)))
 
     return row.dtype(row, mask), emit
@@ -148,7 +163,7 @@ def row_max_below(typing: Any, row: Any, mask: Any, ceiling: Any) -> Any:
     """Return the greatest legal value that is below `ceiling`, or minus infinity."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        reader = _Row(context, builder, signature, values)
+        reader = _Row(context, builder, zip(signature.args, values, strict=True))
         return reader.run(lambda width: reader.first(reader.maximum(width, values[2])))
 
     return row.dtype(row, mask, row.dtype), emit
@@ -159,7 +174,7 @@ def best_bits(typing: Any, row: Any, mask: Any) -> Any:
     """Return a bit for each of the greatest legal values, in a row of at most 64."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        reader = _Row(context, builder, signature, values)
+        reader = _Row(context, builder, zip(signature.args, values, strict=True))
         return reader.run(lambda width: reader.reaching(reader.maximum(width)))
 
     return types.int64(row, mask), emit
@@ -170,7 +185,26 @@ def bits_reaching(typing: Any, row: Any, mask: Any, floor: Any) -> Any:
     """Return a bit for each legal value that is not below `floor`, in a row of at most 64."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        reader = _Row(context, builder, signature, values)
+        reader = _Row(context, builder, zip(signature.args, values, strict=True))
         return reader.run(lambda width: reader.reaching(reader.repeat(values[2], width)))
 
     return types.int64(row, mask, row.dtype), emit
+
+
+@intrinsic
+def legal_bits(typing: Any, mask: Any, n_actions: Any) -> Any:
+    """Return a bit for each legal action, of at most 64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if mask == types.none:
+            return builder.lshr(INT(-1), builder.sub(INT(64), values[1]))
+        reader = _Row(context, builder, [(mask, values[0])] * 2)
+
+        def bits(width: int) -> Any:
+            return reader.fold(
+                width, lambda at: reader.bits(reader.read(at, width)[1], at), builder.or_
+            )
+
+        return reader.run(bits)
+
+    return types.int64(mask, types.int64), emit

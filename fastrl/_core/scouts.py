@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from fastrl._core.choice import epsilon_greedy
 from fastrl._core.compiler import rule
 from fastrl._core.envs.base import Env
 from fastrl._core.envs.table import TableEnv
@@ -39,7 +38,7 @@ class Scout(Learner):
 
     def act(self, mind: Mind, state: int, mask: Span) -> int:
         epsilon = self.epsilon.value(mind, mind.exploration, state, 0)
-        return epsilon_greedy(self.table.row(mind, state), mask, None, epsilon, draw(mind))
+        return self.table.choose(mind, state, mask, epsilon, draw(mind))
 
 
 class Marked(Env):

@@ -23,9 +23,9 @@ INT = ir.IntType(64)
 
 
 class SpanType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"span({dtype})")
+    def __init__(self, dtype: Any, constant: bool = False) -> None:
+        self.dtype, self.constant = dtype, constant
+        super().__init__(f"span({dtype}, {constant=})")
 
 
 @register_model(SpanType)
@@ -53,6 +53,11 @@ def element(context: Any, builder: Any, kind: SpanType, span: Any, index: Any) -
     return builder.gep(first, [builder.mul(index, stride)])
 
 
+def mark_invariant(builder: Any, load: Any) -> None:
+    """Tell LLVM that no write changes what a load reads, so that it may be shared or hoisted."""
+    load.set_metadata("invariant.load", builder.module.add_metadata([]))
+
+
 def _check_bounds(context: Any, builder: Any, span: Any, start: Any, count: Any) -> None:
     if context.enable_boundscheck:
         beyond = builder.icmp_signed(">", builder.add(start, count), unpack(builder, span)[1])
@@ -74,7 +79,10 @@ def _read(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     address = element(context, builder, signature.args[0], *values)
     if isinstance(signature.return_type, types.Record):
         return address
-    return context.unpack_value(builder, signature.return_type, address)
+    value = builder.load(address)
+    if signature.args[0].constant:
+        mark_invariant(builder, value)
+    return context.data_model_manager[signature.return_type].from_data(builder, value)
 
 
 @infer_global(operator.setitem)

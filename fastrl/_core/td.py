@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import rarely, rounded_like, times
 from fastrl._core.spans import Span
@@ -14,10 +16,14 @@ def td_error(value: float, reward: float, gamma: float, next_value: float) -> fl
 
 
 @rule
-def nudge(values: Span, index: int, alpha: float, error: float) -> bool:
-    """Add α · error to a value, in float64, unless the sum is not finite. Say whether it did."""
-    value = rounded_like(values, values[index] + times(alpha, error))
-    if rarely(not math.isfinite(value)):
-        return False
-    values[index] = value
-    return True
+def nudge(values: Span, index: int, alpha: float, error: float) -> tuple[float, bool]:
+    """Add α · error to a value, in float64, unless the sum is not finite.
+
+    Return the value as it then is, and whether it was written.
+    """
+    old = values[index]
+    new = rounded_like(values, old + times(alpha, error))
+    if rarely(not math.isfinite(new)):
+        return np.float64(old), False
+    values[index] = new
+    return np.float64(new), True

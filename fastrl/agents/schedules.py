@@ -91,11 +91,14 @@ def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> No
     if isinstance(value, Linear):
         span: Any = value.steps if value.episodes is None else value.episodes
         rate = np.subtract(value.end, value.start) / span
-        numbers = {"value": value.start, "rate": rate, "end": value.end, "span": span}
+        low, high = np.minimum(value.start, value.end), np.maximum(value.start, value.end)
+        time = minds["steps" if value.episodes is None else "episodes"]
+        now = np.clip(value.start + rate * time, low, high)
+        numbers = {"value": now, "rate": rate, "low": low, "high": high}
     elif isinstance(value, Exponential):
         now = np.maximum(value.start * np.power(value.decay, minds[f"{value.per}s"]), value.floor)
         limit = np.maximum(value.floor, _TINY)
-        numbers = {"value": now, "rate": value.decay, "end": value.floor, "span": limit}
+        numbers = {"value": now, "rate": value.decay, "low": value.floor, "high": limit}
     else:
         numbers = {"rate": value.power} if isinstance(value, Visits) else {"value": value}
     for name, number in numbers.items():
@@ -105,7 +108,7 @@ def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> No
 def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:
     """Return the rule that reads what `install` wrote. `Visits` keeps its `counts`."""
     if isinstance(value, Linear):
-        return rules.Linear(value.episodes is not None)
+        return rules.Linear(value.episodes is not None, np.any(np.less(value.start, value.end)))
     if isinstance(value, Exponential):
         return rules.Exponential(value.per == "episode")
     return rules.Visits(counts, cells_per_slot) if isinstance(value, Visits) else rules.Constant()

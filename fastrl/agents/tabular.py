@@ -1,5 +1,6 @@
 """What the tabular algorithms share: a table, a policy and their schedules."""
 
+from functools import cached_property
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
@@ -222,15 +223,20 @@ class TabularAgent(Agent):
 
     def _plain_table(self) -> tables.Plain:
         q, n_actions = self._memory["q"], self._actions.size
-        if tiling := self._tiling:
-            offsets, n_axes = tiling.offsets() * n_actions, self._observations.n_inputs
-            if self._layers > 1:  # one more axis says which table
-                layers = np.zeros_like(offsets[:1])
-                layers[0, 1] = q[0, 0].size
-                offsets, n_axes = np.concatenate([offsets, layers]), n_axes + 1
-            layout = n_axes, tiling.bits, offsets, self._scratch()
-            return tables.Tiled(n_actions, q, tiling.tilings, False, *layout)
+        if self._tiling:
+            bits, offsets = self._tile_offsets
+            layout = len(offsets), bits, offsets, self._scratch()
+            return tables.Tiled(n_actions, q, self._tiling.tilings, False, *layout)
         return tables.Plain(n_actions, q, 1, q[0].nbytes > CACHE_BYTES // 8)
+
+    @cached_property
+    def _tile_offsets(self) -> tuple[int, Any]:
+        assert self._tiling
+        bits, rows = self._tiling.lookup(self._layers)
+        offsets = rows * self._actions.size
+        offsets = offsets.astype(np.int32) if self._memory["q"][0].size < 2**31 else offsets
+        offsets.flags.writeable = False
+        return bits, offsets
 
     def _summarised(self, table: tables.Table, setting: Setting, layers: int = 1) -> tables.Table:
         n_states, n_actions = self._n_rows, self._actions.size
@@ -250,7 +256,7 @@ class TabularAgent(Agent):
         return summaries.Summarised(n_actions, table, records, seat_size, layers * n_states, masks)
 
     def _scratch(self) -> tables.Scratch:
-        stride = -(-self._actions.size // 8) * 8
+        stride = max(16, -(-self._actions.size // 8) * 8)
         return tables.Scratch(
             aligned_zeros((self._count, stride), float), stride, self._actions.size
         )

@@ -1,5 +1,6 @@
 """Making a table's rows out of continuous observations."""
 
+import functools
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -68,7 +69,8 @@ class Binning:
             raise ValueError(f"{name}: counts {self.counts} give too many rows for a table")
         self.n_rows = math.prod(self.shape)
         fine_counts = (self.counts * self.tilings).astype(float)
-        self.grid = Grid(self.low, self.extent, fine_counts, self._place_values(), space.n_inputs)
+        axes = fine_counts / self.extent, fine_counts - 1, self._place_values()
+        self.grid = Grid(self.low, *axes, space.n_inputs)
 
     def _shape(self) -> list[int]:
         return self.counts.tolist()
@@ -118,6 +120,26 @@ class Tiling(Binning):
         offsets = np.minimum(tiles, self.counts[:, None, None]) * strides[1:, None, None]
         offsets[0] += strides[0] * np.arange(self.tilings)
         return offsets
+
+    def lookup(self, layers: int) -> tuple[int, NDArray[np.int64]]:
+        """Return `offsets` for so many tables end to end, and the bits that each axis then reads.
+
+        Which table is one more dimension. Neighbouring dimensions become one axis while it stays
+        small, which saves a look-up for each tiling.
+        """
+        offsets = list(self.offsets())
+        if layers > 1:
+            offsets.append(np.minimum(np.indices(offsets[0].shape)[0], 1) * self.n_rows)
+        group = max(1, min(len(offsets), (2**14 // self.tilings).bit_length() // self.bits))
+        offsets += [np.zeros_like(offsets[0])] * (-len(offsets) % group)
+        merged = [
+            functools.reduce(
+                lambda low, high: (high[:, None] + low).reshape(-1, self.tilings),
+                offsets[at : at + group],
+            )
+            for at in range(0, len(offsets), group)
+        ]
+        return self.bits * group, np.array(merged)
 
     def encode(self, vectors: NDArray[np.float64]) -> NDArray[np.int64]:
         """Return each vector's row in each tiling, `[batch, tiling]`."""

@@ -79,9 +79,7 @@ class Neural(Viewer):
     def choose(self, mind: Mind, state: int, mask: Span) -> int:
         """Draw a legal action: ε-greedily, unless an algorithm has its own policy."""
         epsilon = self.exploration.value(mind, mind.exploration, 0, 0)
-        return epsilon_greedy(
-            self.outputs(mind, self.critic, state), mask, None, epsilon, draw(mind)
-        )
+        return epsilon_greedy(self.outputs(mind, self.critic, state), mask, epsilon, draw(mind))
 
     def look_ahead(self, mind: Mind, slot: int, state: int, terminated: bool, mask: Span) -> None:
         """Add to a new transition what its target will need."""

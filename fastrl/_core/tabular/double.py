@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastrl._core.choice import epsilon_greedy
 from fastrl._core.mind import Mind
 from fastrl._core.random import draw
 from fastrl._core.spans import Span
@@ -24,15 +23,15 @@ class DoubleQLearning(Tabular):
         own = self.twin & (np.int64(bits) >> 63)  # a coin picks the half that learns
         next_value = 0.0
         if not terminated:  # it names the best next action, and the other half values that
-            row, ties = halves.row(mind, state + own), halves.ties(mind, state + own)
-            best = epsilon_greedy(row, mask, ties, 0.0, bits)
+            best = halves.choose(mind, state + own, mask, 0.0, bits)
             next_value = halves.value(mind, state + self.twin - own, best)
 
         previous, action = mind.state + own, mind.action
-        old_mean = self.table.value(mind, mind.state, action)
-        error = td_error(halves.value(mind, previous, action), reward, mind.gamma, next_value)
-        halves.update(mind, previous, action, self.step_size(mind, previous, action), error)
-        self.table.notice(mind, mind.state, action, old_mean)
+        old = halves.value(mind, previous, action)
+        other = halves.value(mind, mind.state + self.twin - own, action)
+        error = td_error(old, reward, mind.gamma, next_value)
+        new = halves.update(mind, previous, action, self.step_size(mind, previous, action), error)
+        self.table.notice(mind, mind.state, action, 0.5 * (old + other), 0.5 * (new + other))
 
     def sit(self, mind: Mind, seat: int) -> None:
         self.halves.sit(mind, seat)

@@ -2,7 +2,7 @@
 
 import math
 
-from fastrl._core.choice import epsilon_greedy, is_legal
+from fastrl._core.choice import is_legal
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import times
 from fastrl._core.mind import Mind
@@ -29,9 +29,7 @@ class Policy(Part):
 class EpsilonGreedy(Policy):
     def choose(self, mind: Mind, table: Table, state: int, mask: Span) -> int:
         epsilon = self.schedule.value(mind, mind.exploration, state, 1)
-        return epsilon_greedy(
-            table.row(mind, state), mask, table.ties(mind, state), epsilon, draw(mind)
-        )
+        return table.choose(mind, state, mask, epsilon, draw(mind))
 
     def expectation(self, mind: Mind, table: Table, state: int, mask: Span) -> float:
         epsilon = self.schedule.value(mind, mind.exploration, state, 0)

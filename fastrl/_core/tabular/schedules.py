@@ -18,22 +18,27 @@ class Constant(Part):
 
 
 class Linear(Constant):
-    per_episode: Const
+    """`value` moves by `rate`, between `low` and `high`. Rounding adds up to 1e-16 a tick."""
 
-    def value(self, mind: Mind, setting: Any, slot: int, visits: int) -> float:
-        time = float(mind.episodes if self.per_episode else mind.steps)
-        return setting.value + times(setting.rate, time) if time < setting.span else setting.end
+    per_episode: Const
+    rises: Const  # for any agent
+
+    def tick(self, setting: Any, episode_ended: bool) -> None:
+        if episode_ended or not self.per_episode:
+            value = setting.value + setting.rate
+            value = value if value > setting.low else setting.low
+            setting.value = setting.high if self.rises and value > setting.high else value
 
 
 class Exponential(Constant):
     per_episode: Const
 
     def tick(self, setting: Any, episode_ended: bool) -> None:
-        # One product a tick, where `pow` would cost more than the rest of the step. `span` is the
+        # One product a tick, where `pow` would cost more than the rest of the step. `high` is the
         # floor, or else a tiny number that keeps the value out of the slow subnormal range.
         if episode_ended or not self.per_episode:
             value = times(setting.value, setting.rate)
-            setting.value = value if value > setting.span else setting.end
+            setting.value = value if value > setting.high else setting.low
 
 
 class Visits(Constant):

@@ -6,7 +6,8 @@ made anew whenever an agent enters the fused loop, so they cannot go stale.
 
 import numpy as np
 
-from fastrl._core.instructions import either, rarely
+from fastrl._core.choice import epsilon_greedy_among
+from fastrl._core.instructions import blend, rarely
 from fastrl._core.mind import Mind
 from fastrl._core.rows import best_bits, row_max, row_max_below
 from fastrl._core.spans import Span, window
@@ -34,22 +35,25 @@ class Summarised(Table):
     def best(self, mind: Mind, state: int, mask: Span) -> float:
         return self.summaries[mind.summary + state].best
 
-    def ties(self, mind: Mind, state: int) -> int:
-        return self.summaries[mind.summary + state].ties
+    def choose(self, mind: Mind, state: int, mask: Span, epsilon: float, bits: np.uint64) -> int:
+        ties = self.summaries[mind.summary + state].ties
+        return epsilon_greedy_among(ties, self.n_actions, mask, epsilon, bits)
 
-    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> None:
+    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
         old = self.table.value(mind, state, action)
-        self.table.update(mind, state, action, alpha, error)
-        self.notice(mind, state, action, old)
+        new = self.table.update(mind, state, action, alpha, error)
+        self.notice(mind, state, action, old, new)
+        return new
 
-    def notice(self, mind: Mind, state: int, action: int, old: float) -> None:
-        summary, new = self.summaries[mind.summary + state], self.table.value(mind, state, action)
+    def notice(self, mind: Mind, state: int, action: int, old: float, new: float) -> None:
+        if new == old:
+            return
+        summary = self.summaries[mind.summary + state]
         best, rest = summary.best, summary.rest
-        if summary.ties == 1 << action:
-            best = summary.best = new
-        else:
-            rest = summary.rest = new if new > rest else rest
-        if best <= rest and rarely(new != old):  # the lead may have changed hands
+        leads = summary.ties == 1 << action  # a matter of chance while ε is high
+        best, rest = blend(leads, new, best), blend(leads, rest, new if new > rest else rest)
+        summary.best, summary.rest = best, rest
+        if rarely(best <= rest):  # the lead may have changed hands
             self.summarise(mind, state)
 
     def sit(self, mind: Mind, seat: int) -> None:
@@ -62,4 +66,4 @@ class Summarised(Table):
         mask = window(self.masks, state * self.n_actions, self.n_actions)
         best, ties = row_max(row, mask), best_bits(row, mask)
         summary.best, summary.ties = best, ties
-        summary.rest = either(ties & (ties - 1) != 0, best, row_max_below(row, mask, best))
+        summary.rest = blend(ties & (ties - 1) != 0, best, row_max_below(row, mask, best))

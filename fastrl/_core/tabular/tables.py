@@ -1,9 +1,12 @@
 """Where action values are kept. A state is an integer, whatever the observation was."""
 
+import numpy as np
+
+from fastrl._core.choice import epsilon_greedy
 from fastrl._core.mind import Fault, Mind
 from fastrl._core.parts import Const, Part
 from fastrl._core.rows import row_max
-from fastrl._core.spans import Span, prefetch_all, window
+from fastrl._core.spans import Span, address_of, on_stack, prefetch_all, span_at, window
 from fastrl._core.td import nudge
 
 
@@ -15,13 +18,18 @@ class Scratch(Part):
     n_actions: Const
 
     def row(self, mind: Mind) -> Span:
-        return window(self.values, mind.agent * self.stride, self.n_actions)
+        # A vector load must wait for the single stores before it. Spaced out, a short row is read
+        # one by one, and so straight from registers.
+        room = window(self.values, mind.agent * self.stride, self.stride)
+        return span_at(address_of(room), room, self.n_actions, 2 if self.n_actions <= 8 else 1)
 
     def fill(self, mind: Mind, table: "Table", state: int) -> Span:
         """Return the row, holding a state's values."""
-        row = self.row(mind)
+        row, values = self.row(mind), on_stack(self.values, self.n_actions)
+        for action in range(self.n_actions):  # all reads first, as a write might alias them
+            values[action] = table.value(mind, state, action)
         for action in range(self.n_actions):
-            row[action] = table.value(mind, state, action)
+            row[action] = values[action]
         return row
 
 
@@ -37,20 +45,20 @@ class Table(Part):
     def value(self, mind: Mind, state: int, action: int) -> float:
         raise NotImplementedError
 
-    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> None:
-        """Move a value by α · error."""
+    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
+        """Move a value by α · error, and return it."""
         raise NotImplementedError
 
     def best(self, mind: Mind, state: int, mask: Span) -> float:
         """Return the value of the best legal action."""
-        return float(row_max(self.row(mind, state), mask))
+        return np.float64(row_max(self.row(mind, state), mask))
 
-    def ties(self, mind: Mind, state: int) -> int | None:
-        """Return a bit for each best legal action, or None if the row has to be searched."""
-        return None
+    def choose(self, mind: Mind, state: int, mask: Span, epsilon: float, bits: np.uint64) -> int:
+        """Return an ε-greedy action."""
+        return epsilon_greedy(self.row(mind, state), mask, epsilon, bits)
 
-    def notice(self, mind: Mind, state: int, action: int, old: float) -> None:
-        """Take note that a value may have changed from `old`."""
+    def notice(self, mind: Mind, state: int, action: int, old: float, new: float) -> None:
+        """Take note of a change that did not go through `update`."""
 
     def sit(self, mind: Mind, seat: int) -> None:
         """See `Learner.sit`."""
@@ -70,19 +78,23 @@ class Plain(Table):
         """Return the index of one of the `cells_per_value` cells that add up to a value."""
         return state * self.n_actions + action
 
+    def cells(self, mind: Mind) -> Span:
+        return window(self.q, mind.table, len(self.q) - mind.table)
+
     def row(self, mind: Mind, state: int) -> Span:
-        return window(self.q, mind.table + state * self.n_actions, self.n_actions)
+        return window(self.cells(mind), state * self.n_actions, self.n_actions)
 
     def value(self, mind: Mind, state: int, action: int) -> float:
-        return float(self.q[mind.table + self.cell(state, action, 0)])
+        return np.float64(self.cells(mind)[self.cell(state, action, 0)])
 
-    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> None:
-        for which in range(self.cells_per_value):
-            self.update_cell(mind, self.cell(state, action, which), alpha, error)
+    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
+        return self.update_cell(mind, self.cell(state, action, 0), alpha, error)
 
-    def update_cell(self, mind: Mind, cell: int, alpha: float, error: float) -> None:
-        if not nudge(self.q, mind.table + cell, alpha / self.cells_per_value, error):
+    def update_cell(self, mind: Mind, cell: int, alpha: float, error: float) -> float:
+        value, written = nudge(self.cells(mind), cell, alpha / self.cells_per_value, error)
+        if not written:
             mind.fault = Fault.NOT_FINITE.value
+        return value
 
     def anticipate(self, mind: Mind, state: int) -> None:
         if self.far:
@@ -101,18 +113,26 @@ class Tiled(Plain):
     scratch: Scratch
 
     def cell(self, state: int, action: int, which: int) -> int:
+        first = 0
         for axis in range(self.n_axes):
             position = (state >> axis * self.bits) & ((1 << self.bits) - 1)
-            action += self.offsets[((axis << self.bits) + position) * self.cells_per_value + which]
-        return action
+            first += self.offsets[((axis << self.bits) + position) * self.cells_per_value + which]
+        return first + action
 
     def row(self, mind: Mind, state: int) -> Span:
         return self.scratch.fill(mind, self, state)
 
     def value(self, mind: Mind, state: int, action: int) -> float:
+        q = self.cells(mind)
+        one = other = -0.0  # two sums, so that each addition waits for half as many
+        for which in range(self.cells_per_value):
+            one, other = other, one + q[self.cell(state, action, which)]
+        return one + other
+
+    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
         total = 0.0
         for which in range(self.cells_per_value):
-            total += self.q[mind.table + self.cell(state, action, which)]
+            total += self.update_cell(mind, self.cell(state, action, which), alpha, error)
         return total
 
 
