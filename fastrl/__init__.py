@@ -14,6 +14,7 @@ from fastrl.agents.algorithms import (
     SarsaLambda,
 )
 from fastrl.agents.history import History
+from fastrl.agents.neural import DQN, ActorCritic, SarsaCritic
 from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear, Visits
 from fastrl.agents.stepping._batch import epsilon_greedy, q_learning_update, sarsa_update
@@ -29,7 +30,9 @@ from fastrl.problems.planning import evaluate_policy, policy_iteration, value_it
 __version__ = "0.1.0"
 
 __all__ = [
+    "DQN",
     "MDP",
+    "ActorCritic",
     "Bins",
     "CompiledEnv",
     "DoubleQLearning",
@@ -42,6 +45,7 @@ __all__ = [
     "QLambda",
     "QLearning",
     "Sarsa",
+    "SarsaCritic",
     "SarsaLambda",
     "SweepResult",
     "TabularAgent",

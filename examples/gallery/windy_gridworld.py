@@ -1,5 +1,6 @@
 """Example 6.5: SARSA finds the 15-step path, and its ε-greedy episodes take a few more."""
 
+import numpy as np
 from grid_world import grid_world
 from matplotlib import pyplot
 
@@ -23,6 +24,7 @@ def main(runs=1_000):
     return {
         "shortest path": -fastrl.value_iteration(world, 1).v @ world.start,
         "shortest episode": later.min(),
+        "median episode": np.median(later),
         "mean episode": later.mean(),
         "episodes in 8,000 steps": history.episodes[:, -1].mean(),
     }

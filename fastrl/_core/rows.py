@@ -48,20 +48,21 @@ class _Row:
             dense = builder.and_(dense, builder.icmp_signed("==", unpack(builder, span)[2], INT(1)))
 
         def tier(fits: Any, width: int, shortest: int | None = None) -> None:
-            with builder.if_then(builder.and_(dense, fits)):
+            with builder.if_then(fits if width == 1 else builder.and_(dense, fits)):
                 finish(width, shortest)
+
+        def within(shortest: int) -> Any:
+            return builder.icmp_unsigned("<", builder.sub(self.size, INT(shortest)), INT(shortest))
 
         if on_gpu(self.context):  # it loads only aligned vectors, of up to 16 bytes
             for width in (2,) if itemsize == 8 else (4, 2):
                 tier(cgutils.is_null(builder, builder.srem(self.size, INT(width))), width)
         else:
             for shortest, widths in _TIERS.items():
-                excess = builder.sub(self.size, INT(shortest))
-                tier(
-                    builder.icmp_unsigned("<", excess, INT(shortest)),
-                    widths[itemsize == 8],
-                    shortest,
-                )
+                if shortest < 8 and self.spans[0][0].spaced:
+                    tier(within(shortest), 1, shortest)
+                else:
+                    tier(within(shortest), widths[itemsize == 8], shortest)
             tier(builder.icmp_signed(">=", self.size, INT(_LONG)), _LONG_WIDTH)
         finish(1, None)
         builder.position_at_end(done)

@@ -23,9 +23,10 @@ INT = ir.IntType(64)
 
 
 class SpanType(types.Type):
-    def __init__(self, dtype: Any, constant: bool = False) -> None:
-        self.dtype, self.constant = dtype, constant
-        super().__init__(f"span({dtype}, {constant=})")
+    def __init__(self, dtype: Any, constant: bool = False, spaced: bool = False) -> None:
+        """Nothing writes to a `constant` span. A `spaced` one is expected to have gaps."""
+        self.dtype, self.constant, self.spaced = dtype, constant, spaced
+        super().__init__(f"span({dtype}, {constant=}, {spaced=})")
 
 
 @register_model(SpanType)
@@ -138,6 +139,17 @@ def span_at(typing: Any, address: Any, dtype: Any, size: Any, stride: Any) -> An
         return pack(builder, builder.inttoptr(values[0], cgutils.voidptr_t), *values[2:])
 
     return SpanType(dtype.dtype)(types.int64, dtype, types.int64, types.int64), emit
+
+
+@intrinsic
+def spaced(typing: Any, span: Any, count: Any, stride: Any) -> Any:
+    """Return `count` elements from the start of a span, `stride` apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _check_bounds(context, builder, values[0], INT(0), builder.mul(*values[1:]))
+        return pack(builder, unpack(builder, values[0])[0], *values[1:])
+
+    return SpanType(span.dtype, spaced=True)(span, types.int64, types.int64), emit
 
 
 @intrinsic

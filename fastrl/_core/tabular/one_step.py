@@ -94,7 +94,7 @@ class Sarsa(Tabular):
 
     def next_value(self, mind: Mind, state: int, mask: Span) -> float:
         mind.committed = True
-        return self.table.value(mind, state, self.choose(mind, state, mask))
+        return self.table.recall(mind, state, self.choose(mind, state, mask))
 
     def act(self, mind: Mind, state: int, mask: Span) -> int:
         if rarely(not mind.committed or state != mind.state):

@@ -1,12 +1,15 @@
 """Where action values are kept. A state is an integer, whatever the observation was."""
 
+import math
+
 import numpy as np
 
 from fastrl._core.choice import epsilon_greedy
+from fastrl._core.instructions import rarely, times
 from fastrl._core.mind import Fault, Mind
 from fastrl._core.parts import Const, Part
 from fastrl._core.rows import row_max
-from fastrl._core.spans import Span, address_of, on_stack, prefetch_all, span_at, window
+from fastrl._core.spans import Span, on_stack, prefetch_all, spaced, window
 from fastrl._core.td import nudge
 
 
@@ -21,7 +24,7 @@ class Scratch(Part):
         # A vector load must wait for the single stores before it. Spaced out, a short row is read
         # one by one, and so straight from registers.
         room = window(self.values, mind.agent * self.stride, self.stride)
-        return span_at(address_of(room), room, self.n_actions, 2 if self.n_actions <= 8 else 1)
+        return spaced(room, self.n_actions, 2 if self.n_actions < 8 else 1)
 
     def fill(self, mind: Mind, table: "Table", state: int) -> Span:
         """Return the row, holding a state's values."""
@@ -56,6 +59,10 @@ class Table(Part):
     def choose(self, mind: Mind, state: int, mask: Span, epsilon: float, bits: np.uint64) -> int:
         """Return an ε-greedy action."""
         return epsilon_greedy(self.row(mind, state), mask, epsilon, bits)
+
+    def recall(self, mind: Mind, state: int, action: int) -> float:
+        """Return a value of the state whose `row` was the last to be read."""
+        return self.value(mind, state, action)
 
     def notice(self, mind: Mind, state: int, action: int, old: float, new: float) -> None:
         """Take note of a change that did not go through `update`."""
@@ -130,10 +137,21 @@ class Tiled(Plain):
         return one + other
 
     def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
-        total = 0.0
+        """Work on copies, so that all cells move or none, and one test covers them."""
+        q, share = self.cells(mind), times(alpha / self.cells_per_value, error)
+        moved, total = on_stack(q, self.cells_per_value), 0.0
         for which in range(self.cells_per_value):
-            total += self.update_cell(mind, self.cell(state, action, which), alpha, error)
+            moved[which] = q[self.cell(state, action, which)] + share
+            total += moved[which]
+        if rarely(not math.isfinite(total)):
+            mind.fault = Fault.NOT_FINITE.value
+        else:
+            for which in range(self.cells_per_value):
+                q[self.cell(state, action, which)] = moved[which]
         return total
+
+    def recall(self, mind: Mind, state: int, action: int) -> float:
+        return self.scratch.row(mind)[action]
 
 
 class Mean(Table):

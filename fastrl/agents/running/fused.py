@@ -51,7 +51,7 @@ class Fused:
         if job.in_order:
             lanes, block = 0, n_agents
         else:
-            lanes = _LANES if quick and env.is_table and share >= 4 else 1
+            lanes = _LANES if quick and share >= 4 else 1
             block = min(share, max(1, share // (8 * lanes)) * lanes, _LARGEST_BLOCK if quick else 8)
         self._blocks = [
             (first, min(first + block, n_agents)) for first in range(0, n_agents, block)

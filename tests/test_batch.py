@@ -1,0 +1,189 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import fastrl
+
+LAYOUTS = [
+    np.array,
+    np.asfortranarray,
+    lambda q: np.repeat(np.repeat(q, 2, 0), 2, 1)[::2, ::2],
+    lambda q: np.array(q[::-1, ::-1])[::-1, ::-1],
+]
+FORMS = [
+    list,
+    pd.Series,
+    lambda values: pd.Series(values).convert_dtypes(),
+    lambda values: np.repeat(values, 3)[::3],
+    *(
+        lambda values, kind=kind: values.astype(kind)
+        for kind in ["i1", "u1", "i2", "u2", "i4", "u4", "u8", "f2", "f4", "f8", ">i4"]
+    ),
+]
+
+
+def transitions(size, n_states=5, n_actions=4, seed=0):
+    rng = np.random.default_rng(seed)
+    states, next_states, rewards = rng.integers(n_states, size=(3, size))
+    actions, next_actions = rng.integers(n_actions, size=(2, size))
+    return states, actions, rewards * 1.0, next_states, next_actions, rng.random(size) < 0.2
+
+
+def one_by_one(q, batch, on_policy, masks=None):
+    errors = []
+    for k, (state, action, reward, after, following, ended) in enumerate(zip(*batch, strict=True)):
+        legal = slice(None) if masks is None else masks[k]
+        future = (
+            0.0 if ended else float(q[after, following] if on_policy else q[after, legal].max())
+        )
+        errors.append(reward + 0.9 * future - float(q[state, action]))
+        q[state, action] = float(q[state, action]) + 0.3 * errors[-1]
+    return errors
+
+
+def update(q, batch, on_policy, **options):
+    if on_policy:
+        return fastrl.sarsa_update(q, *batch, alpha=0.3, gamma=0.9)
+    return fastrl.q_learning_update(q, *batch[:4], batch[5], alpha=0.3, gamma=0.9, **options)
+
+
+@given(
+    st.sampled_from([0, 1, 30, 2500]),
+    st.sampled_from(LAYOUTS),
+    st.sampled_from([np.float64, np.float32]),
+    st.lists(st.sampled_from(FORMS), min_size=6, max_size=6),
+    st.booleans(),
+    st.integers(0, 99),
+)
+def test_a_batch_equals_its_transitions_in_turn(size, layout, dtype, forms, on_policy, seed):
+    batch = transitions(size, seed=seed)
+    expected = np.random.default_rng(seed).normal(size=(5, 4)).astype(dtype)
+    q = layout(expected)
+    errors = update(q, [form(column) for form, column in zip(forms, batch, strict=True)], on_policy)
+    assert_array_equal(errors, one_by_one(expected, batch, on_policy))
+    assert_array_equal(q, expected)
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, np.ndarray.tolist])
+def test_masks_on_a_table_that_is_far_and_wide(form):
+    rng, batch = np.random.default_rng(0), transitions(1500, 600, 100)
+    q, masks = rng.normal(size=(600, 100)), rng.random((1500, 100)) < 0.3
+    expected = q.copy()
+    update(q, batch, False, next_mask=form(masks))
+    one_by_one(expected, batch, False, masks)
+    assert_array_equal(q, expected)
+    greedy = fastrl.epsilon_greedy(q, batch[0], 0, rng, mask=form(masks))
+    assert_array_equal(greedy, np.where(masks, q[batch[0]], -np.inf).argmax(axis=1))
+
+
+def test_repeats_count_each_time():
+    q = np.zeros((2, 4))
+    errors = fastrl.q_learning_update(q, [0] * 3, 1, 1, 1, True, alpha=0.5, gamma=0.9)
+    assert q[0, 1] == 0.875
+    assert_array_equal(errors, [1, 0.5, 0.25])
+
+
+def test_an_agent_given_the_same_transitions_has_the_same_table():
+    agent, q, batch = (
+        fastrl.QLearning(5, 4, alpha=0.3, gamma=0.9),
+        np.zeros((5, 4)),
+        transitions(200),
+    )
+    for state, action, reward, after, _, ended in zip(*batch, strict=True):
+        agent.act(state, np.arange(4) == action)
+        agent.observe(after, reward, ended, False)
+    update(q, batch, False)
+    assert_array_equal(agent.q, q)
+
+
+@pytest.mark.parametrize("position", [0, 2499])
+@pytest.mark.parametrize(
+    ("column", "name", "value"),
+    [
+        (0, "states", -1),
+        (0, "states", 5),
+        (0, "states", 2.5),
+        (0, "states", -(2**63)),
+        (1, "actions", 4),
+        (2, "rewards", np.nan),
+        (2, "rewards", -np.inf),
+        (3, "next_states", np.nan),
+        (4, "next_actions", 4),
+        (5, "terminated", 2),
+    ],
+)
+def test_a_bad_value_anywhere_is_named_and_nothing_is_written(column, name, value, position):
+    batch, q = list(transitions(2500)), np.zeros((5, 4))
+    batch[column] = batch[column].astype(type(value))
+    batch[column][position] = value
+    with pytest.raises(ValueError, match=rf"^{name}\[{position}\] must be .*, got {value}"):
+        update(q, batch, True)
+    assert not q.any()
+
+
+def test_an_update_that_is_not_finite_is_undone_with_the_whole_batch():
+    q, batch = np.zeros((6, 4)), transitions(2500)
+    q[5], batch[3][2000], batch[5][2000] = np.inf, 5, False
+    with pytest.raises(FloatingPointError, match="position 2000"):
+        update(q, batch, False)
+    assert not q[:5].any()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"q": [[0.0]]}, "q must be a NumPy array"),
+        ({"q": np.zeros((5, 4), int)}, "q must be float64 or float32"),
+        ({"q": np.zeros((5, 4), ">f8")}, "q must be float64 or float32"),
+        ({"q": np.broadcast_to(0.0, (5, 4))}, "q is read-only"),
+        ({"q": np.zeros(5)}, "q must have shape"),
+        ({"q": np.zeros((0, 4))}, r"states\[0\] must be"),
+        ({"actions": [0]}, r"actions must have shape \(2,\)"),
+        ({"states": [[0, 0]]}, "states must have one dimension"),
+        ({"rewards": ["1", "2"]}, "rewards must hold real numbers"),
+        ({"alpha": 1.5}, "alpha must be between 0 and 1"),
+        ({"gamma": [0.5, np.nan]}, r"gamma\[1\] must be between"),
+        ({"next_mask": [[1, 1, 1, 1], [0, 0, 0, 0]]}, r"next_mask\[1\] allows no action"),
+        ({"next_mask": np.ones((2, 3), bool)}, "next_mask must have shape"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    pairs = dict.fromkeys(["states", "actions", "rewards", "next_states", "terminated"], (0, 0))
+    with pytest.raises((ValueError, TypeError), match=message):
+        fastrl.q_learning_update(**{"q": np.zeros((5, 4)), "alpha": 1, "gamma": 1} | pairs | change)
+
+
+@pytest.mark.parametrize("n_actions", [4, 100])
+def test_choices_have_the_right_chances(n_actions):
+    q, rng = np.zeros((600, n_actions)), np.random.default_rng(0)
+    q[1, [1, 3]] = 1
+    q.flags.writeable = False
+    counts = np.bincount(fastrl.epsilon_greedy(q, np.ones(100_000, int), 0.2, rng))
+    assert stats.chisquare(counts, 100_000 * (0.2 / n_actions + 0.4 * q[1])).pvalue > 1e-4
+    first, second = (fastrl.epsilon_greedy(q, [0] * 50, 0, rng) for _ in "ab")
+    assert (first != second).any()
+    chosen = fastrl.epsilon_greedy(q, [1] * 2000, np.arange(2000) % 2, rng)
+    assert_allclose(
+        [q[1, chosen[::2]].mean(), q[1, chosen[1::2]].mean()], [1, 2 / n_actions], atol=0.06
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.uint8])
+def test_choosing_into_out_allocates_nothing_that_grows(dtype):
+    q, rng = np.eye(4)[::-1].copy(), np.random.default_rng(0)
+    states, out = rng.integers(4, size=400_000).astype(dtype), np.empty(400_000, dtype)
+    fastrl.epsilon_greedy(q, states, 0.0, rng, out=out)
+    tracemalloc.start()
+    assert fastrl.epsilon_greedy(q, states, 0.0, rng=rng, out=out) is out
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10_000
+    assert_array_equal(out, 3 - states)
+    fastrl.epsilon_greedy(q, out[:-1], 0.0, rng, out=out[1:])
+    assert_array_equal(out[1:], states[:-1])

@@ -1,0 +1,113 @@
+"""The CUDA backend: on a GPU if there is one, and otherwise in Numba's simulator."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from numba import config
+from numpy.testing import assert_array_equal
+from support import TABULAR, cliff, lake, random_mdp, run_python, state_of
+
+import fastrl
+from fastrl.agents.running import gpu
+
+try:
+    HAS_DEVICE = bool(gpu.require_cuda())
+except RuntimeError:
+    HAS_DEVICE = False
+on_a_device = pytest.mark.skipif(not HAS_DEVICE, reason="run by test_in_the_simulator")
+without_one = pytest.mark.skipif(HAS_DEVICE, reason="there is a device")
+N_AGENTS = 5 if config.ENABLE_CUDASIM else 300
+
+
+@without_one
+def test_in_the_simulator():
+    report = run_python(
+        "-m", "pytest", __file__, "-p", "no:cacheprovider", NUMBA_ENABLE_CUDASIM="1"
+    )
+    assert "passed, 2 skipped" in report
+
+
+@without_one
+def test_having_no_gpu_is_a_clear_error():
+    agent = fastrl.QLearning.for_env(cliff(), seed=0)
+    before = state_of(agent)
+    with pytest.raises(RuntimeError, match="needs an NVIDIA GPU"):
+        agent.learn(cliff(), steps=10, backend="cuda")
+    assert state_of(agent) == before
+
+
+def assert_same_on_both(cls, env, length, **options):
+    host, device = (cls.for_env(env, n_agents=N_AGENTS, seed=0, **options) for _ in "ab")
+    expected, history = host.learn(env, **length), device.learn(env, **length, backend="cuda")
+    assert history.backend == "cuda"
+    assert state_of(host) == state_of(device)
+    for name in "returns", "lengths", "steps", "episodes":
+        assert_array_equal(getattr(history, name), getattr(expected, name))
+    return host, device
+
+
+@on_a_device
+@pytest.mark.parametrize("cls", TABULAR[:2] if config.ENABLE_CUDASIM else TABULAR)
+def test_tables_are_the_cpus_to_the_bit(cls):
+    assert_same_on_both(cls, lake(), {"steps": 3000}, initial_q=1)
+
+
+@on_a_device
+@pytest.mark.parametrize("n_actions", [6] if config.ENABLE_CUDASIM else [3, 6, 8, 70])
+def test_so_they_are_with_masks_schedules_and_single_precision(n_actions):
+    mask = np.arange(9)[:, None] % 3 + np.arange(n_actions) % 4 < 4
+    mdp = random_mdp(9, n_actions, action_mask=mask, time_limit=20)
+    options = {"epsilon": fastrl.Linear(1, 0, steps=999), "alpha": fastrl.Exponential(1, 0.999)}
+    host, device = assert_same_on_both(
+        fastrl.ExpectedSarsa, mdp, {"episodes": 99}, dtype="float32", **options
+    )
+    assert_array_equal(device.evaluate(mdp, 9, backend="cuda"), host.evaluate(mdp, 9))
+
+
+@on_a_device
+def test_a_callback_sees_and_may_change_the_live_table():
+    def halve(agents, history):
+        agents.q *= 0.5
+        return len(history.steps[0]) == 3
+
+    length = {"steps": 1000, "points": 5, "callback": halve, "progress": True}
+    assert_array_equal(
+        assert_same_on_both(fastrl.QLearning, lake(), length, initial_q=1)[1].steps, 600
+    )
+
+
+@on_a_device
+def test_ctrl_c_and_divergence_bring_the_tables_back(monkeypatch):
+    agents = fastrl.QLearning(16, 4, alpha=1, n_agents=N_AGENTS, initial_q=1)
+    agents.q[0] = np.nan
+    with pytest.raises(FloatingPointError):
+        agents.learn(lake(), steps=1000, backend="cuda")
+    agents.reset()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fastrl.agents.running.fused.Pace.adapt", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        agents.learn(lake(), steps=10**12, backend="cuda")
+    assert agents.steps.min() > 0
+    assert (agents.q.min(axis=(1, 2)) < 1).all()
+
+
+@on_a_device
+def test_what_cannot_run_is_refused_with_the_reason():
+    with pytest.raises(ValueError, match="only table MDPs"):
+        fastrl.QLearning.for_env(env := gym.make("Blackjack-v1")).learn(env, 1, backend="cuda")
+    with pytest.raises(ValueError, match="shared table"):
+        fastrl.QLearning(16, 4, q=np.zeros((16, 4)), n_agents=2).learn(lake(), 1, backend="cuda")
+    with pytest.raises(ValueError, match="only tabular agents"):
+        fastrl.DQN.for_env(lake()).learn(lake(), 1, backend="cuda")
+
+
+@on_a_device
+def test_too_little_memory_is_refused(monkeypatch):
+    context = gpu.require_cuda().current_context()
+    little = context.get_memory_info()._replace(free=1000)
+    monkeypatch.setattr(type(context), "get_memory_info", lambda _: little)
+    with pytest.raises(MemoryError, match="GiB of GPU memory"):
+        fastrl.QLearning(16, 4, n_agents=99).learn(lake(), 1, backend="cuda")

@@ -1,0 +1,110 @@
+"""Any arguments, in any order of calls: the result is sound or a clear error, never a crash."""
+
+import copy
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from support import TABULAR, cliff, state_of
+
+import fastrl
+
+CLEAR = ValueError, TypeError, RuntimeError, MemoryError
+SHAPES = st.sampled_from([(), (0,), (1,), (3,), (4,), (3, 4), (4, 3), (48, 4), (3, 48, 4)])
+KINDS = st.sampled_from(
+    ["?", "i1", "u1", "i8", "u8", ">i4", "f2", "f4", "f8", "c16", "U1", "m8[s]"]
+)
+ODD = st.one_of(
+    st.sampled_from(
+        [None, "3", b"", {}, (), [[1], []], 1j, 10**30, -(2**63), 2**63, print, (0, {})]
+    ),
+    st.integers(-2, 50),
+    st.floats(),
+    st.booleans(),
+    st.lists(st.integers(-1, 4), max_size=5),
+    arrays.arrays(KINDS, SHAPES),
+    arrays.arrays(KINDS, SHAPES.filter(len)).map(lambda array: array[::-1].T),
+)
+
+
+def usually(*good):
+    return st.sampled_from(good) | st.sampled_from(good) | ODD
+
+
+STATE, FLAG = usually(0, 47, [0, 1, 47]), usually(False, False, True)
+MASK, AGENTS = usually(None, None, [0, 1, 1, 0]), usually(None, None, 0)
+CALLS = st.one_of(
+    st.tuples(st.sampled_from(["act", "act", "predict"]), STATE, MASK, AGENTS),
+    st.tuples(st.just("observe"), STATE, usually(1.0, -1), FLAG, FLAG, MASK, AGENTS),
+    st.tuples(st.sampled_from(["reset", "encode", "decode"]), AGENTS),
+    st.tuples(
+        st.just("learn"), st.just(cliff(9)) | ODD, st.sampled_from([1, 30, 0, -1, 0.5, None, "1"])
+    ),
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(TABULAR), st.sampled_from([None, 3]), st.lists(CALLS, min_size=4, max_size=20)
+)
+def test_an_agent_under_any_calls(cls, n_agents, calls):
+    agent = cls(48, 4, n_agents=n_agents, seed=0)
+    for method, *arguments in calls:
+        before = state_of(agent)
+        try:
+            result = getattr(agent, method)(*arguments)
+        except CLEAR:
+            assert state_of(agent) == before
+        else:
+            assert method not in ("act", "predict") or np.isin(result, range(4)).all()
+    assert not np.isnan(agent.q).any()
+    assert state_of(copy.deepcopy(agent)) == state_of(agent)
+
+
+OPTIONS = (
+    "alpha gamma epsilon temperature initial_q q dtype features n_agents seed lam n use_action_mask"
+)
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(TABULAR),
+    usually(48),
+    st.dictionaries(st.sampled_from(OPTIONS.split()), ODD, max_size=2),
+)
+def test_any_options_give_a_sound_agent_or_a_clear_error(cls, space, options):
+    try:
+        agent = cls(space, 4, **options)
+    except CLEAR:
+        return
+    assert agent.q.shape[-1] == 4
+    assert state_of(copy.deepcopy(agent)) == state_of(agent)
+
+
+@settings(max_examples=400)
+@given(st.dictionaries(st.integers(0, 8), ODD, min_size=1, max_size=2))
+def test_the_batch_functions_under_any_arguments(changes):
+    table, rng = np.ones((48, 4)), np.random.default_rng(0)
+    good = {
+        fastrl.q_learning_update: [
+            table,
+            [0, 1, 2],
+            [3, 2, 1],
+            1.0,
+            [2, 1, 0],
+            False,
+            0.5,
+            0.9,
+            None,
+        ],
+        fastrl.sarsa_update: [table, [0, 1, 2], [3, 2, 1], 1.0, [2, 1, 0], 0, False, 0.5, 0.9],
+        fastrl.epsilon_greedy: [table, [0, 1, 2], 0.5, rng, None, None],
+    }
+    for function, arguments in good.items():
+        before = table.copy()
+        try:
+            function(*(changes.get(index, value) for index, value in enumerate(arguments)))
+        except CLEAR:
+            assert np.array_equal(table, before)
+        assert np.isfinite(table).all()
