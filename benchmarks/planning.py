@@ -6,9 +6,11 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy import sparse
 
 import fastrl
-from benchmarks.rivals.workloads import GAMMA, random_mdp
 from fastrl.problems.planning import best_return
 from fastrl.problems.translation import translate
+
+from .problems import cases
+from .rivals.workloads import GAMMA, random_mdp
 
 TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
 
@@ -34,7 +36,7 @@ def make_env(name):
 
 
 class Discounted:
-    params = ("taxi", "lake 100", "random 1000", "random 100000")
+    params = cases("taxi", "lake 100", "random 1000", "random 100000")
     param_names = ("problem",)
 
     def setup(self, problem):
@@ -58,7 +60,7 @@ class Discounted:
 
 
 class Undiscounted:
-    params = ("taxi", "lake 8", "lake 100")
+    params = cases("taxi", "lake 8", "lake 100")
     param_names = ("problem",)
 
     def setup(self, problem):
@@ -73,7 +75,7 @@ class Undiscounted:
 
 
 class Construction:
-    params = (100, 100_000, 1_000_000)
+    params = cases(100, 100_000, 1_000_000)
     param_names = ("n_states",)
 
     def setup(self, n_states):
@@ -99,7 +101,7 @@ class Construction:
 
 
 class Translation:
-    params = ("lake 8", "taxi", "lake 200")
+    params = cases("lake 8", "taxi", "lake 200")
     param_names = ("env",)
 
     def setup(self, env):

@@ -1,5 +1,6 @@
 """The problems of the speed suite, for fastrl and for its rivals."""
 
+import os
 import time
 
 import gymnasium as gym
@@ -20,6 +21,11 @@ ENVS = {
     "FrozenLake 8x8": ("FrozenLake8x8-v1", {}),
     "FrozenLake 8x8, no reward": ("FrozenLake8x8-v1", {"reward_schedule": (0, 0, 0)}),
 }
+
+
+def cases(*values):
+    """Return an asv parameter's values, or for a smoke run only the first."""
+    return list(values[:1] if os.environ.get("FASTRL_SMALL_BENCHMARKS") else values)
 
 
 def problem(name):

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 import fastrl
-from examples import pricing
 
 from .. import embedded
 from ..problems import OPTIONS, learning, seconds
@@ -51,6 +50,8 @@ def inside_njit():
 
 def pricing_game():
     """Runs differ in length, so the times are for a million periods."""
+
+    from examples import pricing
 
     def ours():
         firms = pricing.new_firms(1)

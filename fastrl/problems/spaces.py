@@ -63,10 +63,9 @@ class Space(Reader):
 
     def decode(self, rows: Any) -> Any:
         """Return the value in a row, or Gymnasium's kind of batch for an array of rows."""
-        digits = np.stack(np.unravel_index(rows, self.counts[self.counts > 1]) or [rows * 0], -1)
-        numbers = np.zeros((*np.shape(rows), self.n_inputs), np.int64)
-        numbers[..., self.counts > 1] = digits
-        return self.unflatten(numbers + self.low.astype(np.int64))
+        place_values = self.size // np.cumprod(self.counts)
+        digits = np.expand_dims(rows, -1) // place_values % self.counts
+        return self.unflatten(digits + self.low.astype(np.int64))
 
     def unflatten(self, numbers: Any) -> Any:
         """Return the value, or batch, that has these numbers along the last axis."""

@@ -29,7 +29,7 @@ def require_room(size: int, n_agents: int) -> None:
     """Refuse a job that the device's memory cannot hold."""
     context = require_cuda().current_context()
     if size > context.get_memory_info().free:
-        context.deallocations.clear()
+        getattr(context, "deallocations", []).clear()  # Numba frees lazily
     if size > (free := context.get_memory_info().free):
         raise MemoryError(
             f"{n_agents:,} agents need {size / 2**30:,.1f} GiB of GPU memory, "
