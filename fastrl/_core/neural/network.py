@@ -8,11 +8,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import float64, int64, types
+from numba import float64, int64
 
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import rounded_like
-from fastrl._core.neural.products import PANEL_DEPTH, PANEL_WIDTH, multiply, sum_of_squares
+from fastrl._core.neural.products import PANEL_DEPTH, PANEL_WIDTH, Products, sum_of_squares
 from fastrl._core.neural.routines import call_routine, routine
 from fastrl._core.parts import Const, Part
 from fastrl._core.polynomials import TANH_REACH, short_tanh
@@ -38,10 +38,11 @@ PANEL_SIZE = PANEL_DEPTH * PANEL_WIDTH
 _LARGEST_GRADIENT, _LARGEST_STEP = 1e18, 1e9
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 _NEGLIGIBLE = 1e-30  # a moment is dropped here, as subnormal numbers can be very slow
-_MULTIPLY, _FORWARD, _BACKWARD, _DESCEND = range(4)
+_FORWARD, _BACKWARD, _DESCEND = range(3)
 
 
 class Network(Part):
+    products: Products
     layers: Span
     parameters: Span  # [agent, copy, `size`]: its own, Adam's two moments if any, the target's
     updates: Span  # [agent, `COUNTER_STRIDE`]: how many there have been
@@ -124,18 +125,13 @@ class Network(Part):
     def zeros(self) -> tuple[Span, int]:
         return window(self.constants, 1, len(self.constants) - 1), 0
 
-    def product(self, agent: int, out: Any, base: Any, left: Any, right: Any, shape: Any) -> None:
-        panel = self.area(agent, 0, PANEL_SIZE)
-        call_routine(self.routines[_MULTIPLY], (out, base, left, right, shape, panel))
+    def panel(self, agent: int) -> Span:
+        return self.area(agent, 0, PANEL_SIZE)
 
 
 def link(network: Network, learns: bool) -> Network:
     """Compile or load the routines that a network needs, and return it ready for use."""
     kind = network._numba_type_
-    span = kind.fields["work"][1]
-    dense, strided = types.Tuple([span, int64]), types.Tuple([span, int64, int64])
-    matrices = dense, dense, strided, strided
-    network.routines[_MULTIPLY] = routine(multiply, *matrices, types.UniTuple(int64, 3), span)
     network.routines[_FORWARD] = routine(_forward, kind, *[int64] * 4)
     if learns:
         network.routines[_BACKWARD] = routine(_backward, kind, int64, int64, float64)
@@ -150,10 +146,11 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
         n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
         inputs = network.area(agent, layer.inputs + first * n_inputs, count * n_inputs)
         outputs = network.area(agent, layer.outputs + first * n_outputs, count * n_outputs)
-        weights = window(parameters, layer.weights, n_inputs * n_outputs), n_outputs, 1
+        weights = window(parameters, layer.weights, n_inputs * n_outputs), n_outputs
         biases = window(parameters, layer.biases, n_outputs), 0
         shape = count, n_outputs, n_inputs
-        network.product(agent, (outputs, n_outputs), biases, (inputs, n_inputs, 1), weights, shape)
+        out, rows = (outputs, n_outputs), (inputs, n_inputs, 1)
+        network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
             _activate(network, outputs)
     return 0.0
@@ -175,9 +172,9 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
         if index:
             below = network.area(agent, network.layers[index - 1].slopes, count * n_inputs)
             weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
-            factors = (slopes, n_outputs, 1), (weights, 1, n_outputs)
+            out, left, right = (below, n_inputs), (slopes, n_outputs), (weights, n_outputs)
             shape = count, n_inputs, n_outputs
-            network.product(agent, (below, n_inputs), network.zeros(), *factors, shape)
+            network.products.transposed(out, network.zeros(), left, right, shape, network.panel(agent))
             _differentiate(network, inputs, below)
     return math.sqrt(squared_bound)
 
@@ -197,9 +194,10 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
         if index % 2:
             start, inputs, n_inputs = layer.biases, (network.constants, 0, 0), 1
         out = window(sums, start, n_inputs * n_outputs), n_outputs
-        slopes = network.area(agent, layer.slopes, count * n_outputs), n_outputs, 1
+        slopes = network.area(agent, layer.slopes, count * n_outputs), n_outputs
         base = out if direct or done else network.zeros()
-        network.product(agent, out, base, inputs, slopes, (n_inputs, n_outputs, count))
+        shape = n_inputs, n_outputs, count
+        network.products.plain(out, base, inputs, slopes, shape, network.panel(agent))
     if done + count == total:
         network.updates[agent * COUNTER_STRIDE] += 1
         if network.adam:

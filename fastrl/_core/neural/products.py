@@ -1,50 +1,100 @@
-"""The one matrix product that the forward pass, the backward pass and the update all use."""
+"""The matrix products of the forward pass, the backward pass and the update."""
 
+import functools
 from typing import Any
+
+from numba import int64, types
 
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import rounded_like
-from fastrl._core.neural.vectors import BLOCK, accumulate, add_dots, add_product, copy_block
-from fastrl._core.spans import Span, window
+from fastrl._core.neural.vectors import BLOCK, accumulate, add_dots, add_outer, add_product, copy_block
+from fastrl._core.neural.routines import call_routine, routine
+from fastrl._core.parts import Part
+from fastrl._core.spans import Span, SpanType, window
 
 PANEL_DEPTH, PANEL_WIDTH = 256, 16  # 16 KiB of float32, half of a first-level cache
 _CACHED = 2**13  # numbers; a larger right-hand matrix is worth copying into panels
 _MANY_ROWS, _FEW_ROWS = 24, 3
 
 
-def multiply(out: Any, base: Any, left: Any, right: Any, shape: Any, panel: Span) -> float:
-    """Set `out` = `base` + `left` `right`. The arguments are those of `add_product`, but `right`
-    has both strides. It or `left`, not both, may be transposed.
-
-    `base` may be `out`, or one row with a stride of 0.
-    """
-    n_rows, n_columns, depth = shape
-    transposed = right[2] != 1
-    if transposed and n_rows <= _FEW_ROWS and n_columns % BLOCK == 0 == depth % BLOCK:
-        add_dots(out, base, (left[0], left[1]), (right[0], right[2]), shape)
-        return 0.0
-    in_panels = transposed or (n_rows >= _MANY_ROWS and n_columns * depth > _CACHED)
-    top = 0
-    while top < depth:
-        height = min(PANEL_DEPTH, depth - top) if in_panels else depth
-        first = 0
-        while first < n_columns:
-            width = min(PANEL_WIDTH, n_columns - first) if in_panels else n_columns
-            factor = _from(right[0], top * right[1] + first * right[2]), right[1]
-            if in_panels:
-                _fill_panel(panel, factor[0], right[1], right[2], height, width)
-                factor = panel, PANEL_WIDTH
-            start = out if top else base
-            add_product(
-                (_from(out[0], first), out[1]),
-                (_from(start[0], first), start[1]),
-                (_from(left[0], top * left[2]), left[1], left[2]),
-                factor,
-                (n_rows, width, height),
-            )
-            first += width
-        top += height
+def in_tiles(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
+    """`add_product` as a routine."""
+    add_product(out, base, left, right, shape)
     return 0.0
+
+
+def in_strips(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
+    """`add_outer` as a routine."""
+    add_outer(out, base, left, right, shape)
+    return 0.0
+
+
+def in_dots(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
+    """`add_dots` as a routine."""
+    add_dots(out, base, left, right, shape)
+    return 0.0
+
+
+def in_panels(out: Any, base: Any, left: Any, right: Any, shape: Any, tiles: int, panel: Span) -> float:
+    """`add_product` for a `right` that is transposed or large: it is copied a panel at a time."""
+    n_rows, n_columns, depth = shape
+    for top in range(0, depth, PANEL_DEPTH):
+        for first in range(0, n_columns, PANEL_WIDTH):
+            height, width = min(PANEL_DEPTH, depth - top), min(PANEL_WIDTH, n_columns - first)
+            source = _from(right[0], top * right[1] + first * right[2])
+            _fill_panel(panel, source, right[1], right[2], height, width)
+            start = out if top else base
+            sums = (_from(out[0], first), out[1]), (_from(start[0], first), start[1])
+            factors = (_from(left[0], top * left[2]), left[1], left[2]), (panel, PANEL_WIDTH)
+            call_routine(tiles, (*sums, *factors, (n_rows, width, height)))
+    return 0.0
+
+
+class Products(Part):
+    """Both methods set `out` = `base` + a product, for a `shape` of rows, columns and inner size.
+
+    `base` may be `out`, or one row with a stride of 0. `panel` is scratch.
+    """
+
+    tiles: int
+    strips: int
+    dots: int
+    panels: int
+
+    def plain(self, out: Any, base: Any, left: Any, right: Any, shape: Any, panel: Span) -> None:
+        """`left` `right`, where only `left` has both strides."""
+        if shape[2] == 1:
+            call_routine(self.strips, (out, base, left, right, shape))
+        elif shape[0] >= _MANY_ROWS and shape[1] * shape[2] > _CACHED:
+            strided = right[0], right[1], 1
+            call_routine(self.panels, (out, base, left, strided, shape, self.tiles, panel))
+        else:
+            call_routine(self.tiles, (out, base, left, right, shape))
+
+    def transposed(self, out: Any, base: Any, left: Any, right: Any, shape: Any, panel: Span) -> None:
+        """`left` `right`ᵀ, where all are dense."""
+        n_rows, n_columns, depth = shape
+        if n_rows <= _FEW_ROWS and n_columns % BLOCK == 0 and depth % BLOCK == 0:
+            call_routine(self.dots, (out, base, left, right, shape))
+        elif n_rows == 1:  # a row is also a column, so this is `right` `left`ᵀ
+            swapped = (right[0], right[1], 1), (left[0], 1)
+            call_routine(self.tiles, ((out[0], 1), (base[0], 1), *swapped, (n_columns, 1, depth)))
+        else:
+            factors = (left[0], left[1], 1), (right[0], 1, right[1])
+            call_routine(self.panels, (out, base, *factors, shape, self.tiles, panel))
+
+
+@functools.cache
+def products(dtype: str) -> Products:
+    """Compile or load the routines for one type of number."""
+    span, shape = SpanType(getattr(types, dtype)), types.UniTuple(int64, 3)
+    dense, strided = types.Tuple([span, int64]), types.Tuple([span, int64, int64])
+    return Products(
+        routine(in_tiles, dense, dense, strided, dense, shape),
+        routine(in_strips, dense, dense, strided, dense, shape),
+        routine(in_dots, dense, dense, dense, dense, shape),
+        routine(in_panels, dense, dense, strided, strided, shape, int64, span),
+    )
 
 
 @rule

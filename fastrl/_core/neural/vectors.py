@@ -3,8 +3,9 @@
 A matrix is a span and the strides of its rows and columns; "dense" ones have no column stride.
 """
 
+import copy
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -20,7 +21,7 @@ BLOCK = 8  # numbers on the side of a square that is transposed in registers
 
 # For each height of tile, its widths in vectors. The widest keeps 8 to 12 sums in registers, enough
 # to hide the wait for each multiply-add. Tiles of part of a vector follow, so nothing is padded.
-_TILES = {6: (2, 1), 4: (2, 1), 2: (4, 1), 1: (8, 2, 1)}
+_TILES = {6: (2, 1), 4: (2, 1), 2: (4, 1), 1: (8, 4, 1)}
 
 
 class _Matrix:
@@ -33,17 +34,28 @@ class _Matrix:
         self.itemsize = context.get_abi_sizeof(self.number)
         self.data = builder.bitcast(unpack(builder, span)[0], self.number.as_pointer())
 
-    def at(self, row: Any, column: Any, lanes: int) -> Any:
-        builder = self.builder
+    def moved(self, row: Any, column: Any) -> "_Matrix":
+        """Return the matrix that starts at a cell. Small offsets from that need no product."""
+        builder, rest = self.builder, copy.copy(self)
+        row, column = (INT(each) if isinstance(each, int) else each for each in (row, column))
         down, along = builder.mul(row, self.row_stride), builder.mul(column, self.column_stride)
-        address = builder.gep(builder.gep(self.data, [down]), [along])
-        return builder.bitcast(address, ir.VectorType(self.number, lanes).as_pointer())
+        rest.data = builder.gep(builder.gep(self.data, [along]), [down])
+        return rest
 
     def load(self, row: Any, column: Any, lanes: int) -> Any:
-        return self.builder.load(self.at(row, column, lanes), align=self.itemsize)
+        return self.builder.load(self._vector(row, column, lanes), align=self.itemsize)
+
+    def spread(self, row: Any, column: Any, lanes: int) -> Any:
+        """Return one number in every lane."""
+        single = self.load(row, column, 1)
+        return _shuffle(self.builder, single, single, [0] * lanes)
 
     def store(self, row: Any, column: Any, vector: Any) -> None:
-        self.builder.store(vector, self.at(row, column, vector.type.count), align=self.itemsize)
+        self.builder.store(vector, self._vector(row, column, vector.type.count), self.itemsize)
+
+    def _vector(self, row: Any, column: Any, lanes: int) -> Any:
+        kind = ir.VectorType(self.number, lanes).as_pointer()
+        return self.builder.bitcast(self.moved(row, column).data, kind)
 
 
 def _matrices(context: Any, builder: Any, signature: Any, values: Any) -> list[_Matrix]:
@@ -62,74 +74,102 @@ def _exchange(builder: Any, first: Any, second: Any, bit: int) -> tuple[Any, Any
     return _shuffle(builder, first, second, low), _shuffle(builder, first, second, high)
 
 
-def _cover(builder: Any, start: Any, stop: Any, step: int, body: Callable[[Any], None]) -> Any:
-    """Emit `body` for each whole `step` that fits, and return where the rest starts."""
-    end = builder.sub(stop, builder.urem(builder.sub(stop, start), INT(step)))
-    with cgutils.for_range_slice(builder, start, end, INT(step)) as (index, _):
-        body(index)
-    return end
+def _covered(builder: Any, start: Any, stop: Any, step: int) -> Any:
+    """Return where the last whole `step` from `start` ends."""
+    return builder.sub(stop, builder.urem(builder.sub(stop, start), INT(step)))
+
+
+def _strips(
+    out: _Matrix, n_columns: Any, widths: tuple[int, ...], strip: Callable[[Any, range], None]
+) -> None:
+    """Cover the columns with strips, widest first. `strip` gets the first, and where vectors start.
+
+    No loop runs over several widths, or LLVM would hoist the set-up of them all: 50 ns a product.
+    """
+    builder, full, first = out.builder, VECTOR_BYTES // out.itemsize, INT(0)
+    for width in [full * each for each in widths] + [each for each in (4, 2, 1) if each < full]:
+        last = _covered(builder, first, n_columns, width)
+        with cgutils.for_range_slice(builder, first, last, INT(width)) as (column, _):
+            strip(column, range(0, width, min(width, full)))
+        first = last
 
 
 def _sums(
-    builder: Any, starts: list[Any], stop: Any, step: int, terms: Callable[[Any], list[Any]]
+    builder: Any, starts: list[Any], bounds: tuple[Any, Any, int], terms: Callable[[Any], list[Any]]
 ) -> list[Any]:
-    """Emit a loop, of one round at least, that adds the product of a pair to each running sum."""
-    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    index, sums = builder.phi(INT), [builder.phi(start.type) for start in starts]
-    totals = [
-        emit_multiply_add(builder, *pair, so_far)
-        for pair, so_far in zip(terms(index), sums, strict=True)
-    ]
-    following = builder.add(index, INT(step))
-    builder.cbranch(builder.icmp_signed("<", following, stop), loop, after)
-    for phi, first, later in zip(
-        [index, *sums], [INT(0), *starts], [following, *totals], strict=True
-    ):
-        phi.add_incoming(first, before)
-        phi.add_incoming(later, loop)
-    builder.position_at_end(after)
-    return totals
+    """Emit a loop over a range's `bounds` that adds the product of a pair to each running sum."""
+    sums = [cgutils.alloca_once_value(builder, start) for start in starts]
+    with cgutils.for_range_slice(builder, *bounds[:2], INT(bounds[2])) as (index, _):
+        for pair, total in zip(terms(index), sums, strict=True):
+            builder.store(emit_multiply_add(builder, *pair, builder.load(total)), total)
+    return [builder.load(total) for total in sums]
 
 
 @intrinsic
 def add_product(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: Any) -> Any:
-    """Set `out` = `base` + `left` `right`, for a `shape` of rows, columns and an inner size over 0.
+    """Set `out` = `base` + `left` `right`, for a `shape` of rows, columns and inner size.
 
-    All but `left` are dense. Each sum runs in the order of the inner index, whatever the tile.
+    All but `left` are dense.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         out, base, left, right = _matrices(context, builder, signature, values[:4])
         n_rows, n_columns, depth = cgutils.unpack_tuple(builder, values[4])
-        full = VECTOR_BYTES // out.itemsize
-        parts = [(1, lanes) for lanes in (4, 2, 1) if lanes < full]
 
-        def tile(top: Any, first: Any, height: int, width: int, lanes: int) -> None:
-            rows = [builder.add(top, INT(n)) for n in range(height)]
-            columns = [builder.add(first, INT(n * lanes)) for n in range(width)]
-            cells = [(row, column) for row in rows for column in columns]
+        def tile(top: Any, first: Any, rows: range, columns: range) -> None:
+            lanes, cells = columns.step, [(row, column) for row in rows for column in columns]
 
             def terms(inner: Any) -> list[Any]:
-                factors = [right.load(inner, column, lanes) for column in columns]
-                singles = [left.load(row, inner, 1) for row in rows]
-                spreads = [_shuffle(builder, each, each, [0] * lanes) for each in singles]
+                across, down = right.moved(inner, first), left.moved(top, inner)
+                factors = [across.load(0, column, lanes) for column in columns]
+                spreads = [down.spread(row, 0, lanes) for row in rows]
                 return [(spread, factor) for spread in spreads for factor in factors]
 
-            totals = _sums(builder, [base.load(*cell, lanes) for cell in cells], depth, 1, terms)
-            for cell, total in zip(cells, totals, strict=True):
-                out.store(*cell, total)
+            def four_terms(inner: Any) -> list[Any]:
+                return [pair for n in range(4) for pair in terms(builder.add(inner, INT(n)))]
 
-        def band(top: Any, height: int) -> None:
-            column = INT(0)
-            for width, lanes in [(width, full) for width in _TILES[height]] + parts:
-                body = partial(tile, top, height=height, width=width, lanes=lanes)
-                column = _cover(builder, column, n_columns, width * lanes, body)
+            sums, done = [base.moved(top, first).load(*cell, lanes) for cell in cells], INT(0)
+            if len(cells) <= 2:  # too few to hide the wait, so each is split in four
+                done, count = _covered(builder, done, depth, 4), len(cells)
+                parts = sums + [sums[0].type(None)] * 3 * count
+                parts = _sums(builder, parts, (INT(0), done, 4), four_terms)
+                sums = [reduce(builder.fadd, parts[cell::count]) for cell in range(count)]
+            for cell, total in zip(cells, _sums(builder, sums, (done, depth, 1), terms), strict=True):
+                out.moved(top, first).store(*cell, total)
 
-        row = INT(0)
-        for height in _TILES:
-            row = _cover(builder, row, n_rows, height, partial(band, height=height))
+        def strip(top: Any, bottom: Any, height: int, first: Any, columns: range) -> None:
+            with cgutils.for_range_slice(builder, top, bottom, INT(height)) as (row, _):
+                tile(row, first, range(height), columns)
+
+        top = INT(0)
+        for height, widths in _TILES.items():
+            bottom = _covered(builder, top, n_rows, height)
+            with builder.if_then(builder.icmp_signed("<", top, bottom)):
+                _strips(out, n_columns, widths, partial(strip, top, bottom, height))
+            top = bottom
+        return context.get_dummy_value()
+
+    return types.none(out, base, left, right, shape), emit
+
+
+@intrinsic
+def add_outer(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: Any) -> Any:
+    """`add_product` for an inner size of 1, where the row of `right` can stay in registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        out, base, left, right = _matrices(context, builder, signature, values[:4])
+        n_rows, n_columns, _ = cgutils.unpack_tuple(builder, values[4])
+
+        def strip(first: Any, columns: range) -> None:
+            factors = [right.moved(0, first).load(0, column, columns.step) for column in columns]
+            with cgutils.for_range(builder, n_rows) as row:
+                spread = left.spread(row.index, 0, columns.step)
+                for column, factor in zip(columns, factors, strict=True):
+                    start = base.moved(row.index, first).load(0, column, columns.step)
+                    total = emit_multiply_add(builder, spread, factor, start)
+                    out.moved(row.index, first).store(0, column, total)
+
+        _strips(out, n_columns, _TILES[1], strip)
         return context.get_dummy_value()
 
     return types.none(out, base, left, right, shape), emit
@@ -153,10 +193,10 @@ def add_dots(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: Any
 
             def terms(inner: Any) -> list[Any]:
                 factor = left.load(row.index, inner, BLOCK)
-                columns = [builder.add(first, INT(n)) for n in range(BLOCK)]
-                return [(factor, right.load(column, inner, BLOCK)) for column in columns]
+                block = right.moved(first, inner)
+                return [(factor, block.load(column, 0, BLOCK)) for column in range(BLOCK)]
 
-            sums = _sums(builder, [zero] * BLOCK, depth, BLOCK, terms)
+            sums = _sums(builder, [zero] * BLOCK, (INT(0), depth, BLOCK), terms)
             for bit in 1, 2, 4:
                 pairs = zip(sums[::2], sums[1::2], strict=True)
                 sums = [builder.fadd(*_exchange(builder, *pair, bit)) for pair in pairs]
@@ -172,12 +212,12 @@ def copy_block(typing: Any, out: Any, source: Any, transposed: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         out, source = _matrices(context, builder, signature, values[:2])
-        rows = [source.load(INT(row), INT(0), BLOCK) for row in range(BLOCK)]
+        rows = [source.load(row, 0, BLOCK) for row in range(BLOCK)]
         for bit in (1, 2, 4) if transposed.literal_value else ():
             for row in (row for row in range(BLOCK) if not row & bit):
                 rows[row], rows[row + bit] = _exchange(builder, rows[row], rows[row + bit], bit)
         for row, vector in enumerate(rows):
-            out.store(INT(row), INT(0), vector)
+            out.store(row, 0, vector)
         return context.get_dummy_value()
 
     return types.none(out, source, transposed), emit

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastrl._core.mind import aligned_zeros
 from fastrl._core.neural.network import COUNTER_STRIDE, LAYER, PANEL_SIZE, Network, link
+from fastrl._core.neural.products import products
 from fastrl.agents.base import Block
 from fastrl.problems import checks
 
@@ -87,12 +88,13 @@ class Architecture:
         constants = np.zeros(1 + max(self.widths[1:]), self.dtype)
         constants[0] = 1
         network = Network(
+            products(self.dtype),
             layers,
             parameters,
             memory[f"{self.name}_updates"],
             aligned_zeros((n_agents, work_size), self.dtype),
             constants,
-            routines=np.zeros(4, np.int64),
+            routines=np.zeros(3, np.int64),
             size=size,
             n_copies=n_copies,
             work_size=work_size,

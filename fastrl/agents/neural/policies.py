@@ -23,6 +23,7 @@ class GivenPolicy:
         self._actions, self._refused = actions, np.zeros(2)
         self._callback = Callback(policy, _rebuilder(reading), reading.space.n_inputs, actions)
         form = _form(reading.space.gym)
+        fused = fused and reading.space.n_inputs <= given.MOST_NUMBERS
         self.is_compiled = bool(
             fused and is_jitted(policy) and form and isinstance(actions.gym, spaces.Discrete)
         )
