@@ -3,22 +3,27 @@
 Sections are those of Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd edition.
 """
 
+import dataclasses
 import math
 from typing import Any
+
+import numba
 
 from fastrl._core.choice import epsilon_greedy, greedy, is_legal
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import rarely
 from fastrl._core.learner import Learner
-from fastrl._core.mind import Fault, Mind
+from fastrl._core.mind import MIND, Fault, Mind
 from fastrl._core.neural.experience import Experience, copy_mask
 from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs
 from fastrl._core.neural.network import Network
-from fastrl._core.neural.routines import call_routine
+from fastrl._core.neural.routines import call_routine, routine
 from fastrl._core.random import below, draw, uniform
 from fastrl._core.rows import row_max
 from fastrl._core.spans import Span, address_of, window
 from fastrl._core.tabular.schedules import Constant
+
+_MIND = numba.from_dtype(MIND)
 
 
 class Viewer(Learner):
@@ -93,6 +98,10 @@ class Neural(Viewer):
         """Do the updates that are due after `count` transitions."""
         raise NotImplementedError
 
+    def train(self, mind: Mind, count: int) -> None:
+        """Make a round of updates. `learn` may call this as the routine that `with_trainer` adds."""
+        raise NotImplementedError
+
     def slots(self, mind: Mind) -> Span:
         return window(self.batch, mind.agent * self.batch_stride, self.batch_size)
 
@@ -147,6 +156,7 @@ class DQN(Neural):
 
     warmup: int
     update_every: int
+    trainer: int = 0
 
     def look_ahead(self, mind: Mind, slot: int, state: int, terminated: bool, mask: Span) -> None:
         copy_mask(mask, self.experience.mask(slot))
@@ -156,10 +166,13 @@ class DQN(Neural):
 
     def learn(self, mind: Mind, count: int) -> None:
         if count >= self.warmup and count % self.update_every == 0:
-            slots, held = self.slots(mind), min(count, self.experience.capacity)
-            for row in range(len(slots)):
-                slots[row] = mind.agent * self.experience.capacity + below(mind, held)
-            self.fit(mind)
+            call_routine(self.trainer, (self, mind, count))
+
+    def train(self, mind: Mind, count: int) -> None:
+        slots, held = self.slots(mind), min(count, self.experience.capacity)
+        for row in range(len(slots)):
+            slots[row] = mind.agent * self.experience.capacity + below(mind, held)
+        self.fit(mind)
 
 
 class Sarsa(Neural):
@@ -190,17 +203,14 @@ class Sarsa(Neural):
         return values[self.experience.actions[2 * slot + 1]]
 
     def learn(self, mind: Mind, count: int) -> None:
-        self.criticise(mind, count)
+        if count % self.batch_size == 0:
+            self.criticise(mind, count)
 
     def criticise(self, mind: Mind, count: int) -> None:
-        if count % self.batch_size == 0:
-            slots, first = (
-                self.slots(mind),
-                self.experience.slot(mind.agent, count - self.batch_size),
-            )
-            for row in range(len(slots)):
-                slots[row] = first + row  # the ring holds a whole number of batches
-            self.fit(mind)
+        slots, first = self.slots(mind), self.experience.slot(mind.agent, count - self.batch_size)
+        for row in range(len(slots)):
+            slots[row] = first + row  # the ring holds a whole number of batches
+        self.fit(mind)
 
 
 class SarsaOfPolicy(Sarsa):
@@ -233,6 +243,7 @@ class ActorCritic(Sarsa):
     actor_settings: Span  # [agent], for `actor_alpha`
     masks: Span  # [lane, `mask_stride`], of the state in which the last action was chosen
     mask_stride: int
+    trainer: int = 0
 
     def last_mask(self, mind: Mind) -> Span:
         return window(self.masks, mind.lane * self.mask_stride, self.experience.n_actions)
@@ -253,6 +264,10 @@ class ActorCritic(Sarsa):
         self.commit(mind, slot, state, terminated, mask)
 
     def learn(self, mind: Mind, count: int) -> None:
+        if count % self.batch_size == 0:
+            call_routine(self.trainer, (self, mind, count))
+
+    def train(self, mind: Mind, count: int) -> None:
         self.criticise(mind, count)
         if count % self.experience.capacity == 0 and not mind.fault:
             self.improve_actor(mind)
@@ -284,6 +299,17 @@ class ActorCritic(Sarsa):
         self.alpha.tick(mind.alpha, episode_ended)
         self.exploration.tick(mind.exploration, episode_ended)
         self.actor_alpha.tick(self.actor_settings[mind.agent], episode_ended)
+
+
+def with_trainer(learner: DQN | ActorCritic) -> Learner:
+    """Compile a learner's updates apart, once for every env and interface."""
+    address = routine(_train, learner._numba_type_, _MIND, numba.int64)
+    return dataclasses.replace(learner, trainer=address)
+
+
+def _train(learner: Neural, mind: Mind, count: int) -> float:
+    learner.train(mind, count)
+    return 0.0
 
 
 @rule

@@ -122,7 +122,8 @@ class ActorCritic(ControlAgent):
         schedule = schedules.rule_for(self.actor_learning_rate), memory["actor_alpha"]
         masks = memory["last_masks"], memory["last_masks"].shape[1]
         fields = self._fields(memory, self._reading)
-        return learners.ActorCritic(*fields, self._networks["actor"], *schedule, *masks)  # type: ignore[call-arg]
+        learner = learners.ActorCritic(*fields, self._networks["actor"], *schedule, *masks)
+        return learners.with_trainer(learner)
 
     def _greedy(self) -> Learner:
         return self._greedy_by("actor", self._reading)

@@ -82,7 +82,8 @@ class DQN(ControlAgent):
 
     def _learner(self, setting: Setting) -> Learner:
         fields = self._fields(self._memory_for(setting.lanes, self._reading), self._reading)
-        return learners.DQN(*fields, self._options["warmup"], self._options["update_every"])  # type: ignore[call-arg]
+        learner = learners.DQN(*fields, self._options["warmup"], self._options["update_every"])
+        return learners.with_trainer(learner)
 
     def _greedy(self) -> Learner:
         return self._greedy_by("critic", self._reading)
