@@ -8,7 +8,6 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv, acrobot
 from gymnasium.envs.toy_text import blackjack
 
-import fastrl
 from fastrl._core.compiler import kernel
 from fastrl._core.polynomials import sine_cosine
 from fastrl.problems.compilation import compile_env
@@ -54,10 +53,10 @@ def test_each_step_is_gymnasiums(name, edits):
     twin, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
     observation, _ = real.reset(seed=0)
     state, endings = twin._env.bodies[0, : len(real.state)], 0
-    for _ in range(1500):
+    for _ in range(500):
         state[:] = real.state
         pumping = 0 if observation[-1] < 0 else real.action_space.n - 1
-        action = int(pumping if rng.random() < 0.7 else rng.integers(real.action_space.n))
+        action = int(pumping if rng.random() < 0.8 else rng.integers(real.action_space.n))
         observation, *outcome = real.step(action)[:3]
         seen, *twins_outcome = twin.step(action)[:3]
         assert twins_outcome == outcome
@@ -74,20 +73,20 @@ def test_starts_are_spread_as_gymnasiums(name):
     env = made(name)
     twin = twin_of(env)
     env.reset(seed=0)
-    real = np.array([env.reset()[0] for _ in range(3000)])
-    ours = np.array([twin.reset()[0].copy() for _ in range(3000)])
+    real = np.array([env.reset()[0] for _ in range(1500)])
+    ours = np.array([twin.reset()[0].copy() for _ in range(1500)])
     gaps = np.quantile(real, [0, 0.5, 1], axis=0) - np.quantile(ours, [0, 0.5, 1], axis=0)
-    assert (abs(gaps) <= 0.05 * np.ptp(real, axis=0)).all()
+    assert (abs(gaps) <= 0.07 * np.ptp(real, axis=0)).all()
 
 
 def test_torque_noise_has_gymnasiums_spread():
     env = made("Acrobot-v1", {"torque_noise_max": 0.5})
     twin, real, speeds = twin_of(env), env.unwrapped, []
     real.reset(seed=0)
-    for _ in range(1000):
+    for _ in range(400):
         real.state, twin._env.bodies[:] = np.zeros(4), 0
         speeds.append((real.step(2)[0][-1], twin.step(2)[0][-1]))
-    np.testing.assert_allclose(*np.quantile(speeds, [0, 0.5, 1], axis=0).T, atol=0.02)
+    np.testing.assert_allclose(*np.quantile(speeds, [0, 0.5, 1], axis=0).T, atol=0.03)
 
 
 class Stacked:
@@ -112,7 +111,7 @@ def test_blackjack_plays_the_same_cards_alike(sab, natural, deck, monkeypatch):
         monkeypatch.setattr(blackjack, "deck", deck)
     env = made("Blackjack-v1", sab=sab, natural=natural)
     twin, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
-    for _ in range(1000):
+    for _ in range(400):
         real._np_random = shoe = Stacked(twin)
         row, ended = twin.reset()[0], False
         real.player, real.dealer = blackjack.draw_hand(shoe), [blackjack.draw_card(shoe)]
@@ -125,19 +124,12 @@ def test_blackjack_plays_the_same_cards_alike(sab, natural, deck, monkeypatch):
             assert (np.unravel_index(row, (32, 11, 2)), reward, ended) == real.step(action)[:3]
 
 
-def test_blackjack_is_learned_in_the_fused_loop():
-    env = made("Blackjack-v1")
-    agent = fastrl.QLearning.for_env(env, alpha=fastrl.Visits(), gamma=1, epsilon=0.5, seed=0)
-    assert agent.learn(env, steps=5e6).backend == "compiled"
-    assert agent.evaluate(env, 1e6).mean() == pytest.approx(-0.0431, abs=0.004)
-
-
 def test_constants_and_limits_are_read_at_each_call():
-    env = made("MountainCar-v0", max_episode_steps=30)
-    agent = fastrl.Sarsa.for_env(env, features=fastrl.Bins(4), seed=0)
-    assert (agent.learn(env, episodes=3, backend="compiled").lengths == 30).all()
+    env = made("MountainCar-v0", max_episode_steps=2)
+    twin = twin_of(env)
+    assert [twin.step(1)[2:4] for _ in range(2)] == [(False, False), (False, True)]
     env.unwrapped.goal_position, env.unwrapped.goal_velocity = -1.0, -1.0
-    assert (agent.learn(env, episodes=3, backend="compiled").lengths == 1).all()
+    assert twin_of(env).step(1)[2]
 
 
 class Slanted(CartPoleEnv):

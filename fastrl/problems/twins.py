@@ -68,7 +68,7 @@ def _acrobot(env: Any) -> Callable[[int], Any]:
         mass_2 * length * centre_2,
         (mass_1 * centre_1 + mass_2 * length) * gravity,
         mass_2 * centre_2 * gravity,
-        _word(env, "book_or_nips") != "nips",
+        int(_word(env, "book_or_nips") != "nips"),
     )
 
 

@@ -9,7 +9,6 @@ from fastrl._core.compiler import rule
 from fastrl._core.envs.base import Env
 from fastrl._core.instructions import rarely
 from fastrl._core.mind import Fault, Mind
-from fastrl._core.parts import Const
 from fastrl._core.polynomials import sine_cosine
 from fastrl._core.random import uniform
 from fastrl._core.spans import Span, window
@@ -130,7 +129,7 @@ class Acrobot(Mechanism):
     coupling: float  # m₂ l₁ lc₂
     weight_1: float  # (m₁ lc₁ + m₂ l₁) g
     weight_2: float  # m₂ lc₂ g
-    by_the_book: Const  # the paper leaves out one centrifugal term
+    by_the_book: int  # the paper leaves out one centrifugal term
 
     def reset(self, mind: Mind, walker: Walker) -> Span:
         state = self.state(mind)

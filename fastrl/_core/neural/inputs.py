@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from fastrl._core.compiler import rule
+from fastrl._core.mind import Mind
 from fastrl._core.parts import Part
 from fastrl._core.spans import Span, window
 from fastrl._core.stepping import Indices, Vectors
 
 # One number of an observation. A category becomes `count` inputs, of which one is hot.
 COMPONENT = np.dtype([("low", np.float64), ("count", np.int64), ("is_category", np.int64)])
-MOMENTS = np.dtype([(name, np.float64) for name in ("mean", "variance", "scale", "padding")])
+# For the rewards, `variance` is taken about zero. Only they use `endings`, a count of episodes.
+MOMENTS = np.dtype([(name, np.float64) for name in ("mean", "variance", "scale", "endings")])
 LARGEST_NUMBER = float(np.finfo(np.float32).max)
 _REACH = 10.0  # deviations; a number that has hardly varied so far must not swamp the rest
 
@@ -75,12 +78,16 @@ class Inputs(Part):
     def reward_scale(self, agent: int) -> float:
         return 1.0
 
-    def note(self, agent: int, count: int, numbers: Span, reward: float) -> None:
+    def note(self, mind: Mind, count: int, numbers: Span, reward: float, ended: bool) -> None:
         """Take in the state and the reward of transition number `count`, from 1."""
 
 
 class ScaledInputs(Inputs):
-    """Numbers are standardised, and rewards divided by their root mean square, over all so far."""
+    """Numbers are standardised by all that came before, and rewards are divided by r √h.
+
+    r is their root mean square, and h is the horizon: the steps until the discount or the episode
+    ends. Values then stay within √h, where a tanh network can reach them without saturating.
+    """
 
     moments: Span  # [agent, number, then the reward]
 
@@ -95,13 +102,24 @@ class ScaledInputs(Inputs):
     def reward_scale(self, agent: int) -> float:
         return self.own(agent)[self.n_numbers()].scale
 
-    def note(self, agent: int, count: int, numbers: Span, reward: float) -> None:
-        share = 1.0 / count
-        for index in range(len(numbers) + 1):  # by Welford's method
-            moments, square = self.own(agent)[index], reward * reward
-            if index < len(numbers):
-                gap = numbers[index] - moments.mean
-                moments.mean += share * gap
-                square = gap * (numbers[index] - moments.mean)
-            moments.variance += share * (square - moments.variance)
-            moments.scale = 1.0 / math.sqrt(moments.variance) if moments.variance > 0.0 else 1.0
+    def note(self, mind: Mind, count: int, numbers: Span, reward: float, ended: bool) -> None:
+        share, own = 1.0 / count, self.own(mind.agent)
+        for index in range(len(numbers)):  # by Welford's method
+            moments, gap = own[index], numbers[index] - own[index].mean
+            moments.mean += share * gap
+            moments.variance += share * (gap * (numbers[index] - moments.mean) - moments.variance)
+            moments.scale = _inverse_root(moments.variance)
+        rewards = own[len(numbers)]
+        rewards.variance += share * (reward * reward - rewards.variance)
+        rewards.endings += ended
+        horizon = 1.0 / (1.0 - mind.gamma * (1.0 - (rewards.endings + 1.0) / (count + 1.0)))
+        rewards.scale = _inverse_root(rewards.variance * horizon)
+
+    def typical_reward(self, agent: int) -> float:
+        """Return the root mean square of the scaled rewards."""
+        return math.sqrt(self.own(agent)[self.n_numbers()].variance) * self.reward_scale(agent)
+
+
+@rule
+def _inverse_root(variance: float) -> float:
+    return 1.0 / math.sqrt(variance) if variance > 0.0 else 1.0

@@ -99,7 +99,7 @@ class Neural(Viewer):
         raise NotImplementedError
 
     def train(self, mind: Mind, count: int) -> None:
-        """Make a round of updates. `learn` may call this as the routine that `with_trainer` adds."""
+        """Make a round of updates, for `learn` to call as the routine of `with_trainer`."""
         raise NotImplementedError
 
     def slots(self, mind: Mind) -> Span:
@@ -140,7 +140,7 @@ class Neural(Viewer):
         if rarely(mind.fault != 0):
             return
         count = self.experience.add(mind.agent)
-        self.inputs.note(mind.agent, count, before, reward)
+        self.inputs.note(mind, count, before, reward, terminated | truncated)
         self.learn(mind, count)
         mind.steps += 1
         mind.episodes += terminated | truncated
@@ -282,6 +282,7 @@ class ActorCritic(Sarsa):
         actor.forward(agent, size)
         critic.forward(agent, size)
         entropy = self.exploration.value(mind, mind.exploration, 0, 0)
+        entropy *= self.inputs.typical_reward(agent)
         for row in range(size):
             logits, slope = actor.output(agent, row), actor.slope(agent, row)
             _softmax(logits, self.experience.mask(agent * size + row), slope)

@@ -38,6 +38,8 @@ PANEL_SIZE = PANEL_DEPTH * PANEL_WIDTH
 _LARGEST_GRADIENT, _LARGEST_STEP = 1e18, 1e9
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 _NEGLIGIBLE = 1e-30  # a moment is dropped here, as subnormal numbers can be very slow
+# Actions differ by far less than states do. This keeps the steps' noise from reordering them.
+_ADVANTAGE_GAIN = 0.1
 _FORWARD, _BACKWARD, _DESCEND = range(3)
 
 
@@ -57,16 +59,17 @@ class Network(Part):
     relu: int  # or else tanh
     adam: int  # or else plain gradient descent
     target_sync: int  # updates between copies to the target network; 0 if there is none
+    dueling: int  # the last layer has one more output; see `_combine`
     precise: Const  # float64
 
     def input(self, agent: int, row: int) -> Span:
         return self.area(agent, self.layers[0].inputs + row * self.n_inputs, self.n_inputs)
 
     def output(self, agent: int, row: int) -> Span:
-        return self.area(agent, self.top().outputs + row * self.n_outputs, self.n_outputs)
+        return self.area(agent, self.top().outputs + row * self.top().n_outputs, self.n_outputs)
 
     def slope(self, agent: int, row: int) -> Span:
-        return self.area(agent, self.top().slopes + row * self.n_outputs, self.n_outputs)
+        return self.area(agent, self.top().slopes + row * self.top().n_outputs, self.n_outputs)
 
     def forward(self, agent: int, count: int) -> None:
         """Compute the outputs of the first `count` rows."""
@@ -153,12 +156,19 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
         network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
             _activate(network, outputs)
+        elif network.dueling:
+            for start in range(0, len(outputs), n_outputs):
+                _combine(window(outputs, start, n_outputs))
     return 0.0
 
 
 def _backward(network: Network, agent: int, count: int, weight: float) -> float:
     """Carry the outputs' slopes, times `weight`, down the layers. Bound the gradient's norm."""
-    slopes = network.area(agent, network.top().slopes, count * network.n_outputs)
+    width = network.top().n_outputs
+    slopes = network.area(agent, network.top().slopes, count * width)
+    if network.dueling:
+        for start in range(0, len(slopes), width):
+            _separate(window(slopes, start, width))
     for index in range(len(slopes)):
         slopes[index] *= weight
     squared_bound = 0.0
@@ -174,7 +184,9 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
             weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
             out, left, right = (below, n_inputs), (slopes, n_outputs), (weights, n_outputs)
             shape = count, n_inputs, n_outputs
-            network.products.transposed(out, network.zeros(), left, right, shape, network.panel(agent))
+            network.products.transposed(
+                out, network.zeros(), left, right, shape, network.panel(agent)
+            )
             _differentiate(network, inputs, below)
     return math.sqrt(squared_bound)
 
@@ -229,6 +241,27 @@ def _adam(network: Network, agent: int, gradient: Span, rate: float) -> None:
         means[index] = mean if abs(mean) > tiny else zero
         squares[index] = square if square > tiny else zero
         parameters[index] -= step * mean / (np.sqrt(square) + floor)
+
+
+@rule
+def _combine(row: Span) -> None:
+    """Turn advantages, and the state's value after them, into action values (Wang et al., 2016)."""
+    n_actions, total = len(row) - 1, 0.0
+    for action in range(n_actions):
+        total += row[action]
+    for action in range(n_actions):
+        row[action] = row[n_actions] + _ADVANTAGE_GAIN * (row[action] - total / n_actions)
+
+
+@rule
+def _separate(slopes: Span) -> None:
+    """Carry slopes back through `_combine`."""
+    n_actions, total = len(slopes) - 1, 0.0
+    for action in range(n_actions):
+        total += slopes[action]
+    for action in range(n_actions):
+        slopes[action] = _ADVANTAGE_GAIN * (slopes[action] - total / n_actions)
+    slopes[n_actions] = total
 
 
 @rule

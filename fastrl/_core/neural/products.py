@@ -7,8 +7,15 @@ from numba import int64, types
 
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import rounded_like
-from fastrl._core.neural.vectors import BLOCK, accumulate, add_dots, add_outer, add_product, copy_block
 from fastrl._core.neural.routines import call_routine, routine
+from fastrl._core.neural.vectors import (
+    BLOCK,
+    accumulate,
+    add_dots,
+    add_outer,
+    add_product,
+    copy_block,
+)
 from fastrl._core.parts import Part
 from fastrl._core.spans import Span, SpanType, window
 
@@ -35,7 +42,9 @@ def in_dots(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
     return 0.0
 
 
-def in_panels(out: Any, base: Any, left: Any, right: Any, shape: Any, tiles: int, panel: Span) -> float:
+def in_panels(
+    out: Any, base: Any, left: Any, right: Any, shape: Any, tiles: int, panel: Span
+) -> float:
     """`add_product` for a `right` that is transposed or large: it is copied a panel at a time."""
     n_rows, n_columns, depth = shape
     for top in range(0, depth, PANEL_DEPTH):
@@ -71,7 +80,9 @@ class Products(Part):
         else:
             call_routine(self.tiles, (out, base, left, right, shape))
 
-    def transposed(self, out: Any, base: Any, left: Any, right: Any, shape: Any, panel: Span) -> None:
+    def transposed(
+        self, out: Any, base: Any, left: Any, right: Any, shape: Any, panel: Span
+    ) -> None:
         """`left` `right`ᵀ, where all are dense."""
         n_rows, n_columns, depth = shape
         if n_rows <= _FEW_ROWS and n_columns % BLOCK == 0 and depth % BLOCK == 0:

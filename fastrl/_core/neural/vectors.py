@@ -134,7 +134,9 @@ def add_product(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: 
                 parts = sums + [sums[0].type(None)] * 3 * count
                 parts = _sums(builder, parts, (INT(0), done, 4), four_terms)
                 sums = [reduce(builder.fadd, parts[cell::count]) for cell in range(count)]
-            for cell, total in zip(cells, _sums(builder, sums, (done, depth, 1), terms), strict=True):
+            for cell, total in zip(
+                cells, _sums(builder, sums, (done, depth, 1), terms), strict=True
+            ):
                 out.moved(top, first).store(*cell, total)
 
         def strip(top: Any, bottom: Any, height: int, first: Any, columns: range) -> None:

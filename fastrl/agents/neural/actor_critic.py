@@ -17,9 +17,9 @@ from fastrl.agents.neural.observations import Reading
 from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear
 
-_LEARNING_RATE = Linear(3e-3, 3e-4, steps=100_000)
-_ACTOR_LEARNING_RATE = Linear(3e-4, 3e-5, steps=100_000)
-_ENTROPY = 0.1
+_LEARNING_RATE = Linear(1e-3, 2.5e-4, steps=200_000)
+_ACTOR_LEARNING_RATE = Linear(5e-4, 1e-4, steps=200_000)
+_ENTROPY = Linear(0.05, 0.01, steps=100_000)
 
 
 class ActorCritic(ControlAgent):
@@ -62,7 +62,7 @@ class ActorCritic(ControlAgent):
         batch_size: int = 16,
         actor_learning_rate: Rate = _ACTOR_LEARNING_RATE,
         entropy: Rate = _ENTROPY,
-        critic_updates: int = 16,
+        critic_updates: int = 8,
         dtype: DTypeLike = "float32",
         n_agents: int | None = None,
         seed: ArrayLike | None = None,

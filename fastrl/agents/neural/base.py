@@ -46,6 +46,7 @@ class NeuralAgent(Agent):
     """
 
     _scales: ClassVar[bool] = True  # its inputs and rewards
+    _output_gain: ClassVar[float] = 0.1  # so that the first values hardly favour any action
     _settings: ClassVar[dict[str, str]]  # the record that holds each scheduled option
 
     def __init__(
@@ -82,7 +83,7 @@ class NeuralAgent(Agent):
         self._take_schedule("learning_rate", learning_rate)
         widths = reading.width, *self._options["hidden"], actions.size
         design = (self._options[key] for key in ("activation", "optimizer", "target_sync", "dtype"))
-        critic = Architecture("critic", widths, *design, n_active=reading.space.n_inputs)  # type: ignore[misc]
+        critic = Architecture("critic", widths, *design, reading.space.n_inputs, self._output_gain)  # type: ignore[misc]
         self._architectures = {"critic": critic}
 
     learning_rate = scheduled(

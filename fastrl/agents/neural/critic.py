@@ -42,7 +42,7 @@ class SarsaCritic(NeuralAgent):
 
     It minimises ½ (q(s, a) − [r + γ q(s′, a′)])² with the target held fixed, where a′ is the action
     that the policy takes next. Inputs and rewards are not scaled. `weights` and `biases` are live:
-    what is written into them is obeyed. `act`, `observe` and `evaluate` play greedily on the values.
+    what is written into them is obeyed. `act` and `evaluate` play greedily on the values.
 
     Args:
         n_inputs: The numbers in a state. `for_env` counts them, one-hot for Discrete parts.
@@ -61,7 +61,7 @@ class SarsaCritic(NeuralAgent):
         use_action_mask: Refuse actions that `info["action_mask"]` of a Gymnasium env forbids.
     """
 
-    _scales = False
+    _scales, _output_gain = False, 1.0
     _settings: ClassVar = {"learning_rate": "alpha"}
 
     def __init__(

@@ -1,5 +1,6 @@
 """Deep Q-learning."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -7,13 +8,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastrl._core.learner import Learner
 from fastrl._core.neural import learners
+from fastrl.agents import options
 from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate, scheduled
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.running.job import Setting
-from fastrl.agents.schedules import Exponential, Linear
+from fastrl.agents.schedules import Linear
 
-_LEARNING_RATE = Exponential(2e-3, 1 - 2e-5, floor=5e-5)
-_EPSILON = Linear(1.0, 0.05, steps=20_000)
+_LEARNING_RATE = Linear(2e-3, 1e-4, steps=100_000)
+# A high floor keeps failures in the buffer. It costs online return, but not the greedy policy's.
+_EPSILON = Linear(1.0, 0.3, steps=10_000)
 
 
 class DQN(ControlAgent):
@@ -31,6 +34,8 @@ class DQN(ControlAgent):
         buffer_size: How many of the latest transitions are kept to replay.
         update_every: Steps between updates.
         warmup: Steps before the first update.
+        dueling: Give the last layer an output for each action's advantage A, then one for the
+            state's value V, so that q = V + (A − mean A) / 10.
         n_agents, seed, use_action_mask: As for the tabular agents. `learning_rate`, `gamma` and
             `epsilon` may hold one value for each agent.
     """
@@ -53,6 +58,7 @@ class DQN(ControlAgent):
         buffer_size: int = 200_000,
         update_every: int = 8,
         warmup: int = 500,
+        dueling: bool = True,
         dtype: DTypeLike = "float32",
         n_agents: int | None = None,
         seed: ArrayLike | None = None,
@@ -76,6 +82,11 @@ class DQN(ControlAgent):
         self._take_schedule("epsilon", epsilon)
         sizes = {"buffer_size": buffer_size, "update_every": update_every, "warmup": warmup}
         self._options |= {name: self._size(name, value) for name, value in sizes.items()}
+        self._options["dueling"] = options.flag(self._name, "dueling", dueling)
+        if dueling:
+            plain = self._architectures["critic"]
+            widths = *plain.widths[:-1], plain.widths[-1] + 1
+            self._architectures["critic"] = dataclasses.replace(plain, widths=widths, dueling=True)
         self._finish(self._options["buffer_size"], 2 * self._options["batch_size"])
 
     epsilon = scheduled("epsilon", "The chance of exploring. It may be assigned to.")

@@ -34,7 +34,8 @@ class Architecture:
     target_sync: int | None
     dtype: str
     n_active: int  # inputs that are not zero at once, as a one-hot group has only one
-    output_gain: float = 1.0
+    output_gain: float  # on the last layer's first weights
+    dueling: bool = False  # the last output is the state's value, and the others are advantages
 
     def blocks(self, n_agents: int) -> dict[str, Block]:
         copies = 1 + 2 * (self.optimizer == "adam") + bool(self.target_sync)
@@ -99,10 +100,11 @@ class Architecture:
             n_copies=n_copies,
             work_size=work_size,
             n_inputs=self.widths[0],
-            n_outputs=self.widths[-1],
+            n_outputs=self.widths[-1] - self.dueling,
             relu=int(self.activation == "relu"),
             adam=int(self.optimizer == "adam"),
             target_sync=self.target_sync or 0,
+            dueling=int(self.dueling),
             precise=self.dtype == "float64",
         )
         return link(network, learns)

@@ -1,0 +1,181 @@
+"""`ActorCritic` and `DQN`: their updates beside NumPy's, their verbs, and what they learn."""
+
+import copy
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from test_neural_oracle import Oracle, finite_differences
+
+import fastrl
+from fastrl.agents.faults import DivergenceError
+from fastrl.agents.neural import DQN, ActorCritic
+
+BOX = spaces.Box(-np.inf, np.inf, (4,))
+both = pytest.mark.parametrize("kind", [ActorCritic, DQN])
+
+
+def steady(value):
+    """Return a constant as the kind of schedule that the defaults are, to share their code."""
+    return fastrl.Linear(value, value, steps=1)
+
+
+def wander(agent, count, n_actions):
+    """Step an agent through random states with masks, and yield all of the history so far."""
+    rng = np.random.default_rng(0)
+    states = rng.normal(3, [1, 10, 0.1, 1], (count + 1, 4))
+    masks = rng.random((count + 1, n_actions)) < 0.6
+    masks[range(count + 1), rng.integers(n_actions, size=count + 1)] = True
+    rewards, (terminated, truncated) = rng.normal(5, 9, count), rng.random((2, count)) < 0.2
+    actions = [agent.act(states[0], masks[0])]
+    for step in range(count):
+        following = states[step + 1], masks[step + 1]
+        agent.observe(following[0], rewards[step], terminated[step], truncated[step], following[1])
+        actions.append(agent.act(*following))
+        assert masks[step + 1, actions[-1]]
+        seen = slice(step + 1)
+        spread = states[seen].std(axis=0) if step else 1
+        inputs = ((states - states[seen].mean(axis=0)) / spread).clip(-10, 10)
+        ending = ((terminated | truncated)[seen].sum() + 1) / (step + 2)
+        typical = np.sqrt(1 - agent.gamma * (1 - ending))
+        scale = typical / np.sqrt(np.mean(rewards[seen] ** 2))
+        yield step, inputs, masks, np.array(actions), rewards * scale, terminated, typical
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_dqn_updates_are_those_of_numpy(dueling):
+    options = {"buffer_size": 1, "batch_size": 2, "update_every": 2, "warmup": 5, "target_sync": 3}
+    agent = DQN(BOX, 3, hidden=(8,), learning_rate=steady(0.02), dueling=dueling, seed=0, **options)
+    oracle = Oracle(agent.weights, agent.biases, "relu")
+    head = np.vstack([(np.eye(3) - 1 / 3) / 10, np.ones(3)]) if dueling else np.eye(3)
+    for step, inputs, masks, actions, rewards, terminated, _ in wander(agent, 60, 3):
+        if step >= 4 and step % 2:
+            if oracle.time % 3 == 0:
+                target = oracle.copy()
+            best = (target(inputs[step + 1]) @ head)[masks[step + 1]].max()
+            taken = head[:, actions[step]]
+            error = rewards[step] + 0.99 * best * ~terminated[step] - oracle(inputs[step]) @ taken
+            oracle.step(inputs[[step]], -error * taken[None], 0.02, "adam")
+        oracle.require_equal(agent.weights, agent.biases, 1e-4)
+
+
+def test_actor_critic_updates_are_those_of_numpy():
+    rates = {"learning_rate": steady(0.1), "actor_learning_rate": steady(0.5)}
+    sizes = {"hidden": (8,), "batch_size": 3, "critic_updates": 2}
+    agent = ActorCritic(BOX, 3, optimizer="sgd", entropy=steady(0.7), seed=0, **rates, **sizes)
+    critic = Oracle(agent.weights, agent.biases)
+    actor = Oracle(agent.actor_weights, agent.actor_biases)
+
+    def objective(logits, values, legal, entropy):
+        logs = logits - np.log((np.exp(logits) * legal).sum(axis=1, keepdims=True))
+        return (np.exp(logs) * legal * (values - entropy * logs)).sum()
+
+    for step, inputs, masks, actions, rewards, terminated, typical in wander(agent, 60, 3):
+        if step % 3 == 2:
+            rows = np.arange(step - 2, step + 1)
+            future = critic(inputs[rows + 1])[range(3), actions[rows + 1]] * ~terminated[rows]
+            critic.fit(inputs[rows], actions[rows], rewards[rows] + 0.99 * future, 0.1, "sgd")
+        if step % 6 == 5:
+            rows = slice(step - 5, step + 1)
+            given = actor(inputs[rows]), critic(inputs[rows]), masks[rows], 0.7 * typical
+            (slopes,) = finite_differences(lambda given=given: -objective(*given), given[:1])
+            actor.step(inputs[rows], slopes, 0.5, "sgd")
+        critic.require_equal(agent.weights, agent.biases, 1e-5)
+        actor.require_equal(agent.actor_weights, agent.actor_biases, 1e-5)
+
+
+def test_the_actor_draws_by_its_probabilities():
+    agent, state = ActorCritic(BOX, 3, seed=0), np.zeros(4)
+    agent.actor_biases[-1][:] = np.log([0.1, 0.6, 0.3])
+    np.testing.assert_allclose(agent.probabilities(state), [0.1, 0.6, 0.3], rtol=1e-6)
+    actions = [agent.act(state, [1, 0, 1]) for _ in range(20_000)]
+    np.testing.assert_allclose(np.bincount(actions) / 20_000, [0.25, 0, 0.75], atol=0.01)
+
+
+@pytest.mark.parametrize(("kind", "steps"), [(ActorCritic, 100_000), (DQN, 200_000)])
+def test_defaults_solve_cartpole(kind, steps):
+    env = gym.make("CartPole-v1")
+    agent = kind.for_env(env, n_agents=3, seed=0)
+    assert agent.learn(env, steps, threads=1).backend == "compiled"
+    assert np.median(agent.evaluate(env, 3, backend="python").mean(axis=1)) >= 475
+    if kind is ActorCritic:
+        assert np.median(agent.action_values(np.zeros(4))) == pytest.approx(100, abs=15)
+
+
+@both
+def test_an_agent_depends_only_on_its_seed_and_index(kind):
+    env = gym.make("CartPole-v1")
+    agents = [kind.for_env(env, n_agents=size, seed=3) for size in (None, 2, 3)]
+    for threads, agent in enumerate(agents, 1):
+        agent.learn(env, 2000, threads=threads)
+    lone, pair, trio = (agent.weights[1] for agent in agents)
+    assert np.array_equal(lone, pair[0])
+    assert np.array_equal(pair, trio[:2])
+    assert not np.array_equal(*pair)
+
+
+@both
+def test_a_saved_or_copied_agent_goes_on_exactly(kind, tmp_path):
+    env = gym.make("CartPole-v1")
+    agent = kind.for_env(env, seed=0)
+    agent.learn(env, 1234)
+    agent.save(tmp_path / "agent.npz")
+    others = fastrl.load(tmp_path / "agent.npz"), copy.deepcopy(agent)
+    agent.evaluate(env, 2, backend="python")
+    for each in agent, *others:
+        each.learn(env, 1500)
+    for other in others:
+        assert all(map(np.array_equal, agent.weights, other.weights))
+
+
+def test_a_file_with_an_action_out_of_range_is_refused(tmp_path):
+    agent = DQN(BOX, 2, buffer_size=10)
+    agent._memory["actions"][0, 3] = 2
+    agent.save(tmp_path / "agent.npz")
+    with pytest.raises(ValueError, match="actions"):
+        fastrl.load(tmp_path / "agent.npz")
+
+
+@both
+def test_divergence_is_an_error_and_the_agent_can_go_on(kind):
+    env = gym.make("CartPole-v1")
+    agent = kind.for_env(env, activation="relu", optimizer="sgd", learning_rate=steady(1e3), seed=0)
+    with pytest.raises(DivergenceError, match="diverged"):
+        agent.learn(env, 10**7)
+    assert all(np.isfinite(each).all() for each in agent.weights)
+    agent.learning_rate = steady(1e-3)
+    agent.reset()
+    agent.learn(env, 1000)
+    assert agent.steps == 1000
+
+
+@both
+def test_a_bad_observation_changes_nothing(kind):
+    agent, mask = kind(BOX, 2, seed=0), [1, 1]
+    agent.act(np.zeros(4), mask)
+    before = pickle.dumps(agent)
+    for bad in np.zeros(5), np.full(4, np.nan), np.full(4, 1e300):
+        with pytest.raises(ValueError, match="observation"):
+            agent.observe(bad, 1.0, False, False, mask)
+    assert pickle.dumps(agent) == before
+
+
+def test_each_lane_of_a_vector_env_keeps_its_own_episode():
+    env = gym.make_vec("CartPole-v1", 5, vectorization_mode="sync")
+    agent = DQN.for_env(env, buffer_size=300, seed=0)
+    agent.learn(env, 300)
+    before, after = agent._memory["states"][0].transpose(1, 0, 2)
+    np.testing.assert_allclose(after[:, 0], before[:, 0] + 0.02 * before[:, 1], atol=1e-6)
+    pushes = 2 * agent._memory["actions"][0, :, 0] - 1
+    assert np.array_equal(np.sign(after[:, 1] - before[:, 1]), pushes)
+
+
+def test_discrete_parts_of_a_mixed_space_are_one_hot():
+    space = spaces.Dict(at=spaces.Box(-1, 1, (2,)), mode=spaces.Discrete(3, start=5))
+    agent = DQN(space, 2, hidden=(), dueling=False, seed=0)
+    values = agent.action_values({"at": [0.5, -1], "mode": 7})
+    np.testing.assert_allclose(values, [0.5, -1, 0, 0, 1] @ agent.weights[0], atol=1e-7)
+    with pytest.raises(ValueError, match=r"observation\[0, 2\]"):
+        agent.action_values({"at": [0, 0], "mode": 8})
