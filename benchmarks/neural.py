@@ -4,7 +4,7 @@ import gymnasium as gym
 import numba
 import numpy as np
 
-from fastrl.agents import neural
+import fastrl
 
 
 @numba.njit
@@ -27,7 +27,7 @@ class CriticBatches:
     param_names = "width", "batch", "optimizer"
 
     def setup(self, width, batch, optimizer):
-        self.critic = neural.SarsaCritic(4, 2, (width, width), optimizer=optimizer, seed=0)
+        self.critic = fastrl.SarsaCritic(4, 2, (width, width), optimizer=optimizer, seed=0)
         self.batch = random_batch(batch)
         self.calls = range(max(1, 10**8 // ((batch + 4) * (width**2 + 2000))))
         self.critic.update(*self.batch)
@@ -47,7 +47,7 @@ class CriticLearning:
     param_names = "policy", "backend"
 
     def setup(self, policy, backend):
-        self.critic = neural.SarsaCritic(4, 2, optimizer="sgd", seed=0)
+        self.critic = fastrl.SarsaCritic(4, 2, optimizer="sgd", seed=0)
         self.lesson = gym.make("CartPole-v1"), balance if policy == "njit" else balance.py_func
         self.critic.learn(*self.lesson, 10, backend=backend)
 
@@ -61,7 +61,7 @@ class Control:
 
     def setup(self, agent, env):
         self.env = gym.make(env)
-        self.agent = getattr(neural, agent).for_env(self.env, seed=0)
+        self.agent = getattr(fastrl, agent).for_env(self.env, seed=0)
         self.agent.learn(self.env, 1)
 
     def time_learn(self, agent, env):
@@ -85,7 +85,7 @@ class Startup:
         cache = tempfile.TemporaryDirectory()
         os.environ["NUMBA_CACHE_DIR"] = cache.name
         import gymnasium as gym
-        from fastrl.agents import neural
+        import fastrl
         env = gym.make("CartPole-v1")
         """
-        return f"neural.{agent}.for_env(env, seed=0).learn(env, 1)", setup
+        return f"fastrl.{agent}.for_env(env, seed=0).learn(env, 1)", setup

@@ -11,8 +11,8 @@ import pytest
 from test_neural_oracle import Oracle, finite_differences
 
 import fastrl
+from fastrl import SarsaCritic
 from fastrl.agents.faults import DivergenceError
-from fastrl.agents.neural import SarsaCritic
 
 NAMES = "states", "actions", "rewards", "next_states", "next_actions", "terminated"
 

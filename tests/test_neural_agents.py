@@ -10,8 +10,8 @@ from gymnasium import spaces
 from test_neural_oracle import Oracle, finite_differences
 
 import fastrl
+from fastrl import DQN, ActorCritic
 from fastrl.agents.faults import DivergenceError
-from fastrl.agents.neural import DQN, ActorCritic
 
 BOX = spaces.Box(-np.inf, np.inf, (4,))
 both = pytest.mark.parametrize("kind", [ActorCritic, DQN])

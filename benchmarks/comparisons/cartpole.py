@@ -9,7 +9,7 @@ import time
 import gymnasium as gym
 import numpy as np
 
-from fastrl.agents import neural
+import fastrl
 
 SEEDS, BASELINE_SEEDS = range(100, 120), range(100, 103)
 INTERVAL, MOST_STEPS = 6400, 200_000  # the interval holds whole rounds of each JAX rival
@@ -18,7 +18,7 @@ BASELINE_SECONDS = 40
 
 class Ours:
     def __init__(self, name):
-        self.kind, self.env = getattr(neural, name), gym.make("CartPole-v1")
+        self.kind, self.env = getattr(fastrl, name), gym.make("CartPole-v1")
 
     def start(self, seed):
         self.agent = self.kind.for_env(self.env, seed=seed)

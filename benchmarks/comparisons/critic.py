@@ -6,7 +6,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 
-from fastrl.agents.neural import SarsaCritic
+from fastrl import SarsaCritic
 
 from ..neural import balance, random_batch
 from ..rivals.workloads import GAMMA

@@ -18,8 +18,8 @@ from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear
 
 _LEARNING_RATE = Linear(1e-3, 2.5e-4, steps=200_000)
-_ACTOR_LEARNING_RATE = Linear(5e-4, 1e-4, steps=200_000)
-_ENTROPY = Linear(0.05, 0.01, steps=100_000)
+_ACTOR_LEARNING_RATE = Linear(7e-4, 1e-4, steps=200_000)
+_ENTROPY = Linear(0.1, 0.01, steps=100_000)
 
 
 class ActorCritic(ControlAgent):

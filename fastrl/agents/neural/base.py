@@ -32,9 +32,11 @@ def scheduled(name: str, doc: str) -> Any:
     """Return the property of an option that takes a schedule, and may be assigned to."""
 
     def assign(agent: "NeuralAgent", value: Any) -> None:
+        before = schedules.rule_for(agent._options[name])._numba_type_
         agent._take_schedule(name, value)
         agent._install(name)
-        agent._rebuild()
+        if schedules.rule_for(agent._options[name])._numba_type_ != before:
+            agent._rebuild()
 
     return property(lambda agent: agent._options[name], assign, doc=doc)
 
