@@ -89,3 +89,13 @@ class Startup:
         env = gym.make("CartPole-v1")
         """
         return f"fastrl.{agent}.for_env(env, seed=0).learn(env, 1)", setup
+
+
+def scores(agent, env_id, steps, seeds=range(10), **env_options):
+    """Return, for each seed, the final policy's mean return in Gymnasium's own env."""
+    env, means = gym.make(env_id, **env_options), []
+    for seed in seeds:
+        learner = getattr(fastrl, agent).for_env(env, seed=seed)
+        learner.learn(env, steps)
+        means.append(learner.evaluate(env, 100, backend="python").mean())
+    return np.array(means)

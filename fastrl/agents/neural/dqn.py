@@ -14,7 +14,7 @@ from fastrl.agents.neural.observations import Reading
 from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear
 
-_LEARNING_RATE = Linear(2e-3, 1e-4, steps=100_000)
+_LEARNING_RATE = Linear(2e-3, 5e-5, steps=120_000)
 # A high floor keeps failures in the buffer. It costs online return, but not the greedy policy's.
 _EPSILON = Linear(1.0, 0.3, steps=10_000)
 
