@@ -131,7 +131,7 @@ def test_a_file_from_another_sweep_is_refused_and_kept(tmp_path, first, second, 
     [
         ({"grid": {"alpha": 0.1}}, "must be a list of values"),
         ({"grid": {"alpha": []}}, "empty"),
-        ({"grid": {"alpha": [0.1, 7]}}, "alpha must be between"),
+        ({"grid": {"alpha": [0.1, 7]}}, r"alpha\[1\] must be between"),
         ({"alpha": 0.1}, "both in settings and as an option"),
         ({"n_agents": 2}, "drop n_agents"),
         ({"executor": 4}, "concurrent.futures.Executor"),

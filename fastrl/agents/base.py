@@ -20,7 +20,7 @@ from fastrl.agents import options, saving
 from fastrl.agents.history import History
 from fastrl.agents.running import backends
 from fastrl.agents.running.job import NO_LIMIT, Job, Length, Setting, length_of
-from fastrl.agents.stepping import cohorts
+from fastrl.agents.stepping._cohorts import chosen
 from fastrl.agents.stepping._entries import Entries
 from fastrl.agents.stepping._stepper import Stepper
 from fastrl.problems import checks
@@ -231,18 +231,14 @@ class Agent(Stepper):
 
         The arguments are those of `act`. A lone agent also takes a batch of observations.
         """
-        if type(observation) is not int and self.n_agents is None and agents is None:
-            size = self._observations.batch_size(observation)
-            if size is not None:
-                return self._predictor._act_for(observation, mask, np.zeros(size, np.int64))
-        return self._predictor.act(observation, mask, agents)
+        return self._predictor._predict(observation, mask, agents)
 
     def reset(self, agents: ArrayLike | None = None) -> None:
         """Make agents newborn, all by default. Their random streams carry on.
 
         A table that they share is left alone unless `agents` is None.
         """
-        cohort = slice(None) if agents is None else cohorts.chosen(agents, self._count)
+        cohort = slice(None) if agents is None else chosen(agents, self._count)
         with self._exclusively():
             for field in (
                 "steps",

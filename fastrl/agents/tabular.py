@@ -113,6 +113,7 @@ class TabularAgent(Agent):
         self._options |= self._checked_own_options(**own_options)
 
         self._own_q = q
+        self._last: tuple[Any, Setting, Learner] | None = None
         self._model_mask: NDArray[np.bool_] | None = None  # of the compiled env last learned in
         shape = self._n_rows, actions.size
         kind = self._checked_dtype(dtype) if q is None else self._checked_table(q, dtype, shape)
@@ -203,6 +204,15 @@ class TabularAgent(Agent):
         return self._foreseeable and self._exploration == "epsilon" and self._actions.size <= 256
 
     def _learner(self, setting: Setting) -> Learner:
+        """Reuse the last one if it fits, as building it would be most of a short call."""
+        if setting.lanes is not None:
+            return self._new_learner(setting)
+        key = self._is_summarised(setting) and (setting.seats, id(setting.action_mask))
+        if self._last is None or self._last[0] != key:
+            self._last = key, setting, self._new_learner(setting)  # `setting` keeps that id in use
+        return self._last[2]
+
+    def _new_learner(self, setting: Setting) -> Learner:
         memory = self._memory
         if setting.lanes is not None:
             blocks = self._episode_blocks(setting.lanes).items()
@@ -238,17 +248,20 @@ class TabularAgent(Agent):
         offsets.flags.writeable = False
         return bits, offsets
 
-    def _summarised(self, table: tables.Table, setting: Setting, layers: int = 1) -> tables.Table:
-        n_states, n_actions = self._n_rows, self._actions.size
-        if not (
-            setting.seats
+    def _is_summarised(self, setting: Setting) -> bool:
+        return (
+            setting.seats > 0
             and self._summarisable
             and self._exploration == "epsilon"
             and not self._tiling
-            and n_actions <= summaries.MOST_ACTIONS
-            and n_states <= min(_MOST_SUMMARISED, max(1024, setting.steps // 16))
-        ):
+            and self._actions.size <= summaries.MOST_ACTIONS
+            and self._n_rows <= min(_MOST_SUMMARISED, max(1024, setting.steps // 16))
+        )
+
+    def _summarised(self, table: tables.Table, setting: Setting, layers: int = 1) -> tables.Table:
+        if not self._is_summarised(setting):
             return table
+        n_states, n_actions = self._n_rows, self._actions.size
         seat_size = self._layers * n_states + 2  # so that no two seats share a cache line
         records = aligned_zeros((setting.seats, seat_size), summaries.SUMMARY)
         masks = setting.action_mask
@@ -343,6 +356,7 @@ class TabularAgent(Agent):
         before, self._options[name] = self._schedule(name)._numba_type_, new
         schedules.install(new, self._minds, _SETTINGS[name])
         if self._schedule(name)._numba_type_ != before:
+            self._last = None
             self._rebuild()
 
     def _checked_schedule(self, name: str, value: Any) -> Any:

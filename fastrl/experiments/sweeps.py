@@ -7,19 +7,23 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from fastrl.agents.base import Agent, Backend, progress_bar
-from fastrl.agents.options import RANGES
+from fastrl.agents.options import number
 from fastrl.agents.running.backends import thread_count
 from fastrl.agents.running.job import Length, length_of
 from fastrl.experiments.checkpoint import Checkpoint
 from fastrl.experiments.results import CURVES, SweepResult
 from fastrl.problems import checks
 
+_PER_AGENT = {
+    *("alpha", "gamma", "epsilon", "temperature", "initial_q", "lam", "n", "planning_steps"),
+    *("learning_rate", "actor_learning_rate", "entropy"),
+}
 _TASK_BYTES, _GPU_TASK_BYTES = 2**28, 2**32
 _TASKS, _EXECUTOR_TASKS = 32, 256  # enough to resume from, and to spread over a cluster
 
@@ -69,10 +73,14 @@ def sweep(
     checks.fits_in_memory(
         f"A sweep of {shape} points", 24 * shape[0] * shape[1] * shape[2], "; use fewer points="
     )
-    size = 0
-    for setting in listed:  # find any mistake before the work starts
-        trial = agent.for_env(env, seed=seed, **options, **setting)
-        size = max(size, trial._nbytes + 24 * length.points)
+    groups, size = _grouped(listed), 0
+    for group in groups:  # find any mistake before the work starts
+        for name in group.columns.keys() - {"initial_q"}:
+            number(agent.__name__, name, group.columns[name])
+        for extreme in np.min, np.max:
+            values = {name: extreme(column) for name, column in group.columns.items()}
+            trial = agent.for_env(env, seed=seed, **options | group.first | values)
+            size = max(size, trial._nbytes + 24 * length.points)
     venue = trial._venue(env, backend)
     cores = 1 if executor and threads is None else thread_count(threads)
 
@@ -94,7 +102,7 @@ def sweep(
         progress_bar(progress, runs, "runs") as report,
     ):
         job = _Work(agent, env, length, seed, backend, cores, bool(executor) and not venue.compiled)
-        tasks = _tasks(listed, options, checkpoint.done, max(1, batch))
+        tasks = _tasks(groups, options, checkpoint.done, max(1, batch))
         for task, results in _results(job, tasks, executor):
             checkpoint.add((task.settings, task.seeds), results)
             if report:
@@ -148,21 +156,30 @@ def _results(
             future.cancel()
 
 
-def _tasks(
-    listed: list[dict[str, Any]], options: dict[str, Any], done: Any, batch: int
-) -> Iterator[_Task]:
-    """Settings that differ only in numbers go into the same populations."""
-    groups: dict[Any, list[int]] = {}
+class _Group(NamedTuple):
+    """Settings that differ only in numbers, and so can go into the same populations."""
+
+    members: list[int]
+    first: dict[str, Any]
+    columns: dict[str, Any]  # each member's numbers
+
+
+def _grouped(listed: list[dict[str, Any]]) -> list[_Group]:
+    alike: dict[Any, list[int]] = {}
     for index, setting in enumerate(listed):
         key = tuple((name, _is_number(name, value) or id(value)) for name, value in setting.items())
-        groups.setdefault(key, []).append(index)
-    for members in groups.values():
+        alike.setdefault(key, []).append(index)
+    groups = []
+    for members in alike.values():
         first = listed[members[0]]
-        columns = {
-            name: np.array([listed[member][name] for member in members])
-            for name, value in first.items()
-            if _is_number(name, value)
-        }
+        names = [name for name, value in first.items() if _is_number(name, value)]
+        columns = {name: np.array([listed[member][name] for member in members]) for name in names}
+        groups.append(_Group(members, first, columns))
+    return groups
+
+
+def _tasks(groups: list[_Group], options: dict[str, Any], done: Any, batch: int) -> Iterator[_Task]:
+    for members, first, columns in groups:
         which, seeds = np.nonzero(~done[members])
         for start in range(0, len(seeds), batch):
             rows = which[start : start + batch]
@@ -175,7 +192,7 @@ def _tasks(
 
 
 def _is_number(name: str, value: Any) -> bool:
-    return (name in RANGES or name == "initial_q") and isinstance(value, numbers.Real)
+    return name in _PER_AGENT and isinstance(value, numbers.Real)
 
 
 def _listed(settings: Any, options: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AsDouble
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.sequence cimport PySequence_Check
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint64_t
 
@@ -21,6 +22,9 @@ cdef class Node:
     cdef int read(self, value, double *out, Py_ssize_t count, Py_ssize_t stride) except -1:
         raise NotImplementedError
 
+    cdef Py_ssize_t batch_size(self, value) except -2:
+        raise NotImplementedError
+
 
 cdef class Leaf(Node):
     cdef tuple shape
@@ -30,55 +34,48 @@ cdef class Leaf(Node):
         self.shape, self.ndim, self.width = shape, len(shape), np.prod(shape, dtype=int)
 
     cdef int read(self, value, double *out, Py_ssize_t count, Py_ssize_t stride) except -1:
-        cdef Py_ssize_t row, index, step = 0
-        cdef const double *source
-        if count == ONE and self.ndim == 0 and type(value) is not cnp.ndarray:
+        if self.ndim == 0 and count == ONE and type(value) is not cnp.ndarray:
             out[0] = PyFloat_AsDouble(value)
             return 0
-        if count == ONE and self.read_directly(value, out):
-            return 0
-        array = np.asarray(checks.numeric("it", value), np.float64, order="C")
-        if count != ONE and array.shape == (count, *self.shape):
-            step = self.width
-        elif array.shape != self.shape:
+        cdef cnp.ndarray array = _readable(value)
+        cdef Py_ssize_t index, skipped = array.ndim - self.ndim
+        cdef bint fits = skipped == 0 or (skipped == 1 and array.shape[0] == count)
+        for index in range(self.ndim if fits else 0):
+            fits &= array.shape[skipped + index] == <Py_ssize_t> self.shape[index]
+        if not fits:
             wanted = self.shape if count == ONE else (count, *self.shape)
-            raise ValueError(f"expected shape {wanted}, got {array.shape}")
-        source = <const double *> cnp.PyArray_DATA(array)
+            raise ValueError(f"expected shape {wanted}, got {np.shape(array)}")
+
+        cdef int kind = cnp.PyArray_TYPE(array)
+        cdef Py_ssize_t row, at
         for row in range(1 if count == ONE else count):
             for index in range(self.width):
-                out[row * stride + index] = source[row * step + index]
+                at = row * skipped * self.width + index
+                if kind == cnp.NPY_INT64:
+                    out[row * stride + index] = (<int64_t *> array.data)[at]
+                elif kind == cnp.NPY_FLOAT32:
+                    out[row * stride + index] = (<float *> array.data)[at]
+                else:
+                    out[row * stride + index] = (<double *> array.data)[at]
         return 0
 
-    cdef bint read_directly(self, value, double *out) except -1:
-        """Copy the arrays that envs really return, without calling NumPy."""
-        cdef Py_ssize_t index
-        if type(value) is not cnp.ndarray:
-            return False
-        cdef cnp.ndarray array = <cnp.ndarray> value
-        if array.ndim != self.ndim or not cnp.PyArray_ISCARRAY_RO(array):
-            return False
-        for index in range(self.ndim):
-            if array.shape[index] != <Py_ssize_t> self.shape[index]:
-                return False
-        cdef int kind = cnp.PyArray_TYPE(array)
-        for index in range(self.width):
-            if kind == cnp.NPY_FLOAT32:
-                out[index] = (<float *> array.data)[index]
-            elif kind == cnp.NPY_FLOAT64:
-                out[index] = (<double *> array.data)[index]
-            elif kind == cnp.NPY_INT64:
-                out[index] = (<int64_t *> array.data)[index]
-            elif kind == cnp.NPY_INT32:
-                out[index] = (<cnp.int32_t *> array.data)[index]
-            elif kind == cnp.NPY_INT16:
-                out[index] = (<cnp.int16_t *> array.data)[index]
-            elif kind == cnp.NPY_INT8:
-                out[index] = (<cnp.int8_t *> array.data)[index]
-            elif kind == cnp.NPY_UINT8 or kind == cnp.NPY_BOOL:
-                out[index] = (<cnp.uint8_t *> array.data)[index]
-            else:
-                return False
-        return True
+    cdef Py_ssize_t batch_size(self, value) except -2:
+        if not (cnp.PyArray_Check(value) or PySequence_Check(value)):
+            return ONE
+        return len(value) if _depth(value) == self.ndim + 1 else ONE
+
+
+cdef cnp.ndarray _readable(value):
+    """Return a dense array of int64, float32 or float64."""
+    if type(value) is not cnp.ndarray or cnp.PyArray_TYPE(value) > cnp.NPY_FLOAT64:
+        value = checks.numeric("it", value)
+    cdef int kind = cnp.PyArray_TYPE(value)
+    kind = kind if kind in (cnp.NPY_INT64, cnp.NPY_FLOAT32) else cnp.NPY_FLOAT64
+    return cnp.PyArray_FROM_OTF(value, kind, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
+
+
+cdef int _depth(value) except -1:
+    return cnp.PyArray_NDIM(value) if cnp.PyArray_Check(value) else np.ndim(value)
 
 
 cdef class Branch(Node):
@@ -98,6 +95,9 @@ cdef class Branch(Node):
             child.read(value[self.keys[index]], out, count, stride)
             out += child.width
         return 0
+
+    cdef Py_ssize_t batch_size(self, value) except -2:
+        return (<Node> self.children[0]).batch_size(value[self.keys[0]])
 
 
 cdef class Reader:
@@ -140,11 +140,20 @@ cdef class Reader:
                 row = row * self._counts[index] + <int64_t> digit
         return row
 
-    def read_batch(self, values, Py_ssize_t count):
+    cpdef batch_size(self, values):
+        """Return the length of a batch, or None for what looks like one value."""
+        try:
+            size = self._root.batch_size(values)
+        except (TypeError, ValueError, LookupError):
+            return None
+        return None if size == ONE else size
+
+    cpdef tuple read_batch(self, values, Py_ssize_t count):
         """Return `count` rows and their vectors, from a batch or from one value for all."""
         cdef Py_ssize_t index
-        cdef cnp.ndarray rows = np.empty(count, np.int64)
-        cdef cnp.ndarray vectors = np.empty((count, self.n_inputs))
+        cdef cnp.npy_intp[2] shape = [count, self.n_inputs]
+        cdef cnp.ndarray rows = cnp.PyArray_EMPTY(1, shape, cnp.NPY_INT64, 0)
+        cdef cnp.ndarray vectors = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
         cdef double *vector = <double *> vectors.data
         try:
             self._root.read(values, vector, count, self.n_inputs)

@@ -113,6 +113,7 @@ class Tiling(Binning):
             )
         return 1 << self.bits * np.arange(self.space.n_inputs)
 
+    @functools.cached_property
     def offsets(self) -> NDArray[np.int64]:
         """Return what each `[dimension, fine position, tiling]` adds to the number of a row."""
         strides = _strides(self.shape)
@@ -127,7 +128,7 @@ class Tiling(Binning):
         Which table is one more dimension. Neighbouring dimensions become one axis while it stays
         small, which saves a look-up for each tiling.
         """
-        offsets = list(self.offsets())
+        offsets = list(self.offsets)
         if layers > 1:
             offsets.append(np.minimum(np.indices(offsets[0].shape)[0], 1) * self.n_rows)
         group = max(1, min(len(offsets), (2**14 // self.tilings).bit_length() // self.bits))
@@ -144,7 +145,7 @@ class Tiling(Binning):
     def encode(self, vectors: NDArray[np.float64]) -> NDArray[np.int64]:
         """Return each vector's row in each tiling, `[batch, tiling]`."""
         positions = super().encode(vectors)[:, None] // self._place_values() % (1 << self.bits)
-        return self.offsets()[np.arange(self.space.n_inputs), positions].sum(axis=1)
+        return self.offsets[np.arange(self.space.n_inputs), positions].sum(axis=1)
 
     def centres(self, rows: Any) -> NDArray[np.float64]:
         tiling, *tiles = np.unravel_index(rows, self.shape)

@@ -1,5 +1,6 @@
 """A Gymnasium space as fastrl reads it: a list of numbers, and if finite, a numbering of values."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -63,25 +64,15 @@ class Space(Reader):
 
     def decode(self, rows: Any) -> Any:
         """Return the value in a row, or Gymnasium's kind of batch for an array of rows."""
-        place_values = self.size // np.cumprod(self.counts)
-        digits = np.expand_dims(rows, -1) // place_values % self.counts
+        if isinstance(self.gym, spaces.Discrete) and np.ndim(rows) == 0:
+            return int(rows) + int(self.gym.start)
+        digits = np.expand_dims(rows, -1) // (self.size // self.counts.cumprod()) % self.counts
         return self.unflatten(digits + self.low.astype(np.int64))
 
     def unflatten(self, numbers: Any) -> Any:
         """Return the value, or batch, that has these numbers along the last axis."""
-        ends = np.cumsum([math.prod(leaf.shape) for leaf in self._leaves])
-        return _rebuild(self.gym, iter(np.split(numbers, ends, axis=-1)))
-
-    def batch_size(self, values: Any) -> int | None:
-        """Return the length of a batch, or None for what looks like one value."""
-        space = self.gym
-        try:
-            while keys := _keys(space):
-                space, values = space[keys[0]], values[keys[0]]
-            shape = np.shape(values)
-        except (TypeError, ValueError, LookupError):
-            return None
-        return shape[0] if len(shape) == len(space.shape) + 1 else None
+        edges = itertools.accumulate((math.prod(leaf.shape) for leaf in self._leaves), initial=0)
+        return _rebuild(self.gym, (numbers[..., a:b] for a, b in itertools.pairwise(edges)))
 
     def refusal(
         self, value: Any, cause: Exception | None, position: int | None = None

@@ -34,6 +34,8 @@ class GreedyAsTaught(Greedy):
             return greedy(row, mask)
         allowed = window(self.model_masks, state * len(row), len(row))
         forbidden = self.seen.row(mind, state)
+        if allowed is None and not any_legal(forbidden):
+            return greedy(row, None)
         legal = on_stack(forbidden, self.table.n_actions)
         for action in range(len(row)):
             legal[action] = is_legal(allowed, action) & (not forbidden[action])

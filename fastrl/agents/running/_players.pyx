@@ -6,6 +6,7 @@ from cpython.time cimport monotonic
 from libc.stdint cimport int64_t, intptr_t, uint8_t
 from libc.string cimport memcpy
 
+from fastrl.agents.stepping._cohorts cimport flags_of, masks_of, rewards_of
 from fastrl.agents.stepping._entries cimport Entries
 from fastrl.agents.stepping._inputs cimport mask_row, read_flag, read_reward
 from fastrl.agents.stepping._stepper cimport Decoder
@@ -15,7 +16,6 @@ import numpy as np
 
 from fastrl._core import stepping
 from fastrl._core.mind import EPISODE_OFFSET, MIND
-from fastrl.agents.stepping import cohorts
 
 cnp.import_array()
 
@@ -173,19 +173,20 @@ cdef class VectorPlayer(Player):
 
     cdef new_round(self, result):
         cdef Py_ssize_t lane
-        self.look(*_from_reset(result))
+        observations, info = _from_reset(result)
+        self.look(observations, info)
         for lane in range(self.lanes):
             wanted = not (self.in_rounds and self.lone) or lane < self.total - self.clocks[0]
             self.phases[lane] = PLAYING if wanted else PARKED
 
-    def look(self, observations, info):
+    cdef look(self, observations, info):
         self.rows, self.vectors = self.reader.read_batch(observations, self.lanes)
         self.masks = self.masks_in(info)
 
     cdef object masks_in(self, info):
         if not self.masked:
             return None
-        return cohorts.masks(self.mask_in(info), self.lanes, self.entries.n_actions, True).copy()
+        return masks_of(self.mask_in(info), self.lanes, self.entries.n_actions).copy()
 
     cdef inline Py_ssize_t enter(self, Py_ssize_t lane) noexcept:
         """Return the lane's agent, with that lane's episode in its mind."""
@@ -220,7 +221,8 @@ cdef class VectorPlayer(Player):
 
     cdef take_step(self):
         cdef Py_ssize_t lane, agent, width = self.reader.n_inputs, playing = 0
-        cdef cnp.ndarray actions = np.zeros(self.lanes, np.int64), rewards, ended, stopped
+        cdef cnp.ndarray actions = cnp.PyArray_ZEROS(1, self.rows.shape, cnp.NPY_INT64, 0)
+        cdef cnp.ndarray rewards, ended, stopped
         cdef bint terminated, truncated, cut
         for lane in range(self.lanes):
             if self.phases[lane] == PLAYING:
@@ -232,7 +234,8 @@ cdef class VectorPlayer(Player):
                 actions[lane] = self.masks[lane].argmax()
 
         result = _from_step(self.env.step(self.decoder.decode_batch(actions)))
-        rewards, ended, stopped = cohorts.outcomes(result[1], result[2], result[3], self.lanes)
+        rewards, ended = rewards_of(result[1], self.lanes), flags_of("terminated", result[2], self.lanes)
+        stopped = flags_of("truncated", result[3], self.lanes)
         self.look(result[0], result[4])
         cdef cnp.ndarray rows = self.rows, vectors = self.vectors
         masks = self.masks
@@ -271,7 +274,8 @@ cdef class VectorPlayer(Player):
             self.new_round(self.env.reset())
         elif self.autoreset == "Disabled" and (finished := ended | stopped).any():
             masks = self.masks
-            self.look(*_from_reset(self.env.reset(options={"reset_mask": finished})))
+            observations, info = _from_reset(self.env.reset(options={"reset_mask": finished}))
+            self.look(observations, info)
             if self.masked:  # the info of a partial reset is blank for the other sub-envs
                 self.masks[~finished] = masks[~finished]
 

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, intptr_t, uint8_t
 from numpy.random cimport bitgen_t
 
 from fastrl.agents.stepping._columns cimport Column, read, view, write
-from fastrl.agents.stepping._inputs cimport is_flag_type
+from fastrl.agents.stepping._inputs cimport allows_any, is_flag_type
 
 import numpy as np
 
@@ -135,7 +135,7 @@ cdef class Batch:
 
     cdef int check(self, Chunk *chunk) except -1:
         """Check everything, and leave the first chunk loaded."""
-        cdef Py_ssize_t start = 0, count, index, action
+        cdef Py_ssize_t start = 0, count, index
         cdef const uint8_t *mask
         cdef const uint8_t *ended
         chunk.views[<int> TERMINATED] = NULL
@@ -143,11 +143,9 @@ cdef class Batch:
             count = self.load(start, chunk, True)
             mask = self.masks_from(start, count)
             for index in range(count if mask else 0):
-                action = 0
-                while action < self.n_actions and not mask[index * self.n_actions + action]:
-                    action += 1
                 ended = <uint8_t *> chunk.views[<int> TERMINATED]
-                if action == self.n_actions and not (ended and ended[index]):
+                if not (allows_any(mask + index * self.n_actions, self.n_actions)
+                        or (ended and ended[index])):
                     raise ValueError(
                         f"{self.mask_name}[{start + index}] allows no action, in a live state")
             start += count

@@ -40,3 +40,11 @@ cdef inline const uint8_t *mask_row(masks, Py_ssize_t index) noexcept:
     if masks is None:
         return NULL
     return <uint8_t *> cnp.PyArray_DATA(masks) + index * cnp.PyArray_STRIDE(masks, 0)
+
+
+cdef inline bint allows_any(const uint8_t *mask, Py_ssize_t n_actions) noexcept:
+    cdef Py_ssize_t action
+    for action in range(n_actions):
+        if mask[action]:
+            return True
+    return False

@@ -3,14 +3,17 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
+from fastrl.agents.stepping._cohorts cimport chosen, flags_of, masks_of, require_live, rewards_of
 from fastrl.agents.stepping._inputs cimport mask_row, read_flag, read_reward
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from fastrl.agents.stepping import cohorts
+from fastrl._core.mind import MIND
 
 cnp.import_array()
+
+cdef Py_ssize_t WAITING = MIND.fields["waiting"][1]
 
 
 cdef class Decoder:
@@ -75,7 +78,7 @@ cdef class Stepper:
         """
         cdef Py_ssize_t agent = self._single(agents)
         if agent < 0:
-            return self._act_for(observation, mask, cohorts.chosen(agents, self._n_agents))
+            return self._act_for(observation, mask, chosen(agents, self._n_agents))
         if mask is not None:
             mask = self._entries.read_mask(mask)
         cdef double *vector = <double *> self._vector.data
@@ -90,7 +93,7 @@ cdef class Stepper:
         """
         cdef Py_ssize_t agent = self._single(agents)
         if agent < 0:
-            cohort = cohorts.chosen(agents, self._n_agents)
+            cohort = chosen(agents, self._n_agents)
             return self._observe_for(next_observation, reward, terminated, truncated, mask, cohort)
         if mask is not None:
             mask = self._entries.read_mask(mask)
@@ -101,25 +104,39 @@ cdef class Stepper:
         cdef int64_t row = self._reader.read(next_observation, vector)
         self._entries.observe(agent, row, vector, earned, ended, cut, mask_row(mask, 0))
 
-    def _act_for(self, observations, mask, const int64_t[::1] agents):
-        cdef Py_ssize_t index, count = agents.shape[0], width = self._reader.n_inputs
-        cdef cnp.ndarray rows, vectors, actions = np.empty(count, np.int64)
+    def _predict(self, observation, mask, agents):
+        """`act`, but a lone agent also takes a batch."""
+        if self._lone and agents is None and type(observation) is not int:
+            size = self._reader.batch_size(observation)
+            if size is not None:
+                return self._act_for(observation, mask, np.zeros(size, np.int64))
+        return self.act(observation, mask, agents)
+
+    cdef _act_for(self, observations, mask, cnp.ndarray cohort):
+        cdef const int64_t *agents = <int64_t *> cohort.data
+        cdef Py_ssize_t index, count = cohort.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, actions = cnp.PyArray_EMPTY(1, cohort.shape, cnp.NPY_INT64, 0)
         rows, vectors = self._reader.read_batch(observations, count)
-        masks = cohorts.masks(mask, count, self._entries.n_actions, False)
+        masks = masks_of(mask, count, self._entries.n_actions)
+        require_live(masks, None)
         for index in range(count):
             (<int64_t *> actions.data)[index] = self._entries.act(
                 agents[index], (<int64_t *> rows.data)[index],
                 <double *> vectors.data + index * width, mask_row(masks, index))
         return self._decoder.decode_batch(actions)
 
-    def _observe_for(self, observations, reward, terminated, truncated, mask, cohort):
-        cdef const int64_t[::1] agents = cohort
-        cdef Py_ssize_t index, count = agents.shape[0], width = self._reader.n_inputs
-        cdef cnp.ndarray rows, vectors, rewards, ended, cut
+    cdef _observe_for(self, observations, reward, terminated, truncated, mask, cnp.ndarray cohort):
+        cdef const int64_t *agents = <int64_t *> cohort.data
+        cdef Py_ssize_t index, count = cohort.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, minds = self._entries.handle.minds
+        cdef cnp.ndarray rewards, ended, cut
         rows, vectors = self._reader.read_batch(observations, count)
-        rewards, ended, cut = cohorts.outcomes(reward, terminated, truncated, count)
-        masks = cohorts.masks(mask, count, self._entries.n_actions, ended)
-        cohorts.require_acted(self._entries.handle.minds, cohort)
+        rewards, masks = rewards_of(reward, count), masks_of(mask, count, self._entries.n_actions)
+        ended, cut = flags_of("terminated", terminated, count), flags_of("truncated", truncated, count)
+        require_live(masks, ended)
+        for index in range(count):
+            if not minds.data[agents[index] * minds.strides[0] + WAITING]:
+                raise RuntimeError(f"observe must follow act, but agent {agents[index]} has not acted")
         for index in range(count):
             self._entries.observe(
                 agents[index], (<int64_t *> rows.data)[index],
