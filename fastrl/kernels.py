@@ -83,7 +83,7 @@ def observe(
 def epsilon_greedy(
     q: Table, state: int, epsilon: float, rng: np.random.Generator, mask: Mask = None
 ) -> int:
-    """Return any legal action with chance `epsilon`, else any best one. `q` is `[state, action]`."""
+    """Return any legal action with chance `epsilon`, else a best one. `q` is `[state, action]`."""
     legal, chance = mask_span(mask), typed("epsilon", epsilon, "number")
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
     if rarely(not 0.0 <= chance <= 1.0):

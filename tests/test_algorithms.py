@@ -9,6 +9,8 @@ from support import TABULAR, TAXI, Masked, cliff, lake, random_mdp
 
 import fastrl
 
+pytestmark = pytest.mark.bounds
+
 # Values that differ by rounding alone would break ties differently, so no two start equal.
 START = np.random.default_rng(0).normal(size=(48, 4)) / 10
 START += fastrl.value_iteration(fastrl.MDP.from_env(cliff()), 0.9).q

@@ -10,6 +10,8 @@ from scipy import stats
 
 import fastrl
 
+pytestmark = pytest.mark.bounds
+
 LAYOUTS = [
     np.array,
     np.asfortranarray,

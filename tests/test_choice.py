@@ -12,6 +12,8 @@ from support import cliff, random_mdp
 import fastrl
 from fastrl import kernels
 
+pytestmark = pytest.mark.bounds
+
 
 def assert_drawn_with(actions, chances):
     counts, chances = np.bincount(actions, minlength=len(chances)), np.array(chances)

@@ -52,8 +52,8 @@ def test_counts_may_be_typed_any_way(run):
 
 @pytest.mark.parametrize("cls", TABULAR)
 def test_a_sweep_of_any_algorithm_writes_its_summary(run, cls):
-    line = f"sweep {CLIFF} -e max_episode_steps=40 --agent {cls.__name__} --alpha 0.2,0.6 --episodes 20"
-    table = pd.read_csv(io.StringIO(run(line)))
+    line = f"sweep {CLIFF} -e max_episode_steps=40 --alpha 0.2,0.6 --episodes 20"
+    table = pd.read_csv(io.StringIO(run(f"{line} --agent {cls.__name__}")))
     expected = fastrl.sweep(cls, cliff(40), {"alpha": [0.2, 0.6]}, episodes=20).summary()
     assert_allclose(table, pd.DataFrame(expected))
 

@@ -3,12 +3,15 @@
 import copy
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support import TABULAR, cliff, state_of
 
 import fastrl
+
+pytestmark = pytest.mark.bounds
 
 CLEAR = ValueError, TypeError, RuntimeError, MemoryError
 SHAPES = st.sampled_from([(), (0,), (1,), (3,), (4,), (3, 4), (4, 3), (48, 4), (3, 48, 4)])

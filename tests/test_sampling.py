@@ -12,6 +12,8 @@ import fastrl
 from fastrl.agents.running import scouting
 from fastrl.problems import sampling
 
+pytestmark = pytest.mark.bounds
+
 WEIGHTS = st.lists(
     st.sampled_from([1, 1, 2, 3, 1e-9, 1e3]) | st.floats(1e-6, 1), min_size=1, max_size=12
 )

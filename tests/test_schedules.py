@@ -85,7 +85,7 @@ def test_saving_in_the_middle_of_a_schedule_changes_nothing(tmp_path):
         ({"q": np.broadcast_to(0.0, (2, 4))}, "read-only"),
         ({"q": [[0.0] * 4] * 2}, "must be a NumPy array"),
         ({"seed": -1}, "seed must be at least 0"),
-        ({"learning_rate": 0.1}, "no option 'learning_rate'"),
+        ({"learning_rate": 0.1}, "unexpected keyword argument 'learning_rate'"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -16,6 +16,8 @@ from support import drive
 import fastrl
 from fastrl import Bins, Tiles
 
+pytestmark = pytest.mark.bounds
+
 LEAVES = st.one_of(
     st.builds(spaces.Discrete, st.integers(1, 3), start=st.integers(-3, 3)),
     st.just(spaces.MultiDiscrete([[2, 1], [1, 3]], start=[[0, 4], [-1, -2]])),

@@ -1,7 +1,8 @@
 """`learn` on envs that are stepped in Python, against the bare env with no learner at all."""
 
+from functools import partial
+
 import gymnasium as gym
-import numpy as np
 
 import fastrl
 
@@ -22,43 +23,40 @@ class Ring(gym.Env):
         return self.place, 1.0, self.place == 49, False, {}
 
 
-class Recorder(gym.Wrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.actions = []
-
-    def step(self, action):
-        self.actions.append(action)
-        return self.env.step(action)
-
-    def reset(self, *, seed=None, options=None):
-        self.seed = self.seed if seed is None else seed
-        return self.env.reset(seed=seed)
+def recorded(env):
+    """Make an env note its calls, and return them, so that the bare env can do the same work."""
+    calls, step, reset = [], env.step, env.reset
+    env.step = lambda action: calls.append(action) or step(action)
+    env.reset = lambda **options: calls.append(options) or reset(**options)
+    return calls
 
 
-def replay(env, seed, actions):
-    env.reset(seed=seed)
-    for action in actions:
-        _, _, terminated, truncated, _ = env.step(action)
-        if terminated or truncated:
-            env.reset()
+def replay(env, calls):
+    for call in calls:
+        if type(call) is dict:
+            env.reset(**call)
+        else:
+            env.step(call)
 
 
 def compare():
     bins = fastrl.Bins(6, low=[-2.4, -3, -0.21, -3], high=[2.4, 3, 0.21, 3])
     cases = {
         "Taxi, fickle": (gym.make("Taxi-v4", fickle_passenger=True), 30_000, None),
+        "FrozenLake": (gym.make("FrozenLake-v1"), 30_000, None),
         "Blackjack": (gym.make("Blackjack-v1"), 10_000, None),
         "CartPole, Bins": (gym.make("CartPole-v1"), 30_000, bins),
-        "a trivial env": (Ring(), 1_000_000, None),
+        "Taxi, a vector of 4": (gym.make_vec("Taxi-v4", 4), 20_000, None),
+        "CartPole, NumPy's vector of 256": (gym.make_vec("CartPole-v1", 256), 500_000, bins),
+        "an env that does next to nothing": (Ring(), 1_000_000, None),
     }
     for name, (env, steps, features) in cases.items():
 
         def train(env=env, steps=steps, features=features):
-            agent = fastrl.QLearning.for_env(env, features=features, dtype=np.float64, seed=0)
+            agent = fastrl.QLearning.for_env(env, features=features, seed=0)
             agent.learn(env, steps=steps, backend="python")
 
-        # The bare env gets the very same actions, so it has as many episodes to reset.
-        train(recorder := Recorder(env))
-        bare = seconds(lambda: replay(env, recorder.seed, recorder.actions))  # noqa: B023
-        yield name, seconds(train), bare
+        calls = recorded(env)
+        train()
+        del env.step, env.reset
+        yield name, seconds(train), seconds(partial(replay, env, calls))

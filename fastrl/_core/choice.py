@@ -3,7 +3,15 @@
 import numpy as np
 
 from fastrl._core.compiler import rule
-from fastrl._core.instructions import byte_of, count_bits, either, nth_bit, rounded_like
+from fastrl._core.instructions import (
+    byte_of,
+    count_bits,
+    either,
+    is_gpu,
+    low_half,
+    nth_bit,
+    rounded_like,
+)
 from fastrl._core.rows import best_bits, bits_reaching, legal_bits, row_max
 from fastrl._core.spans import Span, window
 
@@ -44,7 +52,7 @@ def epsilon_greedy(row: Span, mask: Span, epsilon: float, bits: np.uint64) -> in
     """
     if len(row) <= 64:
         return epsilon_greedy_among(best_bits(row, mask), len(row), mask, epsilon, bits)
-    explore, share = explores(epsilon, bits), np.int64(np.uint32(bits))
+    explore, share = explores(epsilon, bits), low_half(bits)
     if explore and mask is None:
         return share * len(row) >> 32
     floor = rounded_like(row, -np.inf) if explore else row_max(row, mask)
@@ -60,15 +68,15 @@ def epsilon_greedy_among(
     Exploring is a tie among all legal actions, so no branch depends on chance or on the values.
     """
     candidates = either(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
-    share = np.int64(np.uint32(bits))
-    if n_actions <= 6:
+    share = low_half(bits)
+    if n_actions <= 6 and not is_gpu():  # a warp reads constant memory one address at a time
         return byte_of(_PICKS, (share * 60 >> 32) * 64 + candidates)
     return nth_bit(candidates, share * count_bits(candidates) >> 32)
 
 
 @rule
 def explores(epsilon: float, bits: np.uint64) -> bool:
-    return np.int64(bits >> np.uint64(32)) < np.int64(epsilon * 2.0**32)
+    return low_half(bits >> np.uint64(32)) < int(epsilon * 2.0**32)
 
 
 @rule

@@ -54,8 +54,10 @@ def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
     identity = f"{build_digest()}{signature}".encode()
     clone.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity).hexdigest()[:20]}"
     dispatcher = numba.njit(nogil=True, error_model="numpy")(clone)
-    with contextlib.suppress(RuntimeError):  # no writable directory: compile in every process
-        dispatcher.enable_caching()
+    # The digest does not cover a part from outside the core, so an edit to it would be missed.
+    if all(getattr(kind, "cacheable", True) for kind in signature):
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
+            dispatcher.enable_caching()
     dispatcher.compile(signature)
     return dispatcher.overloads[signature]
 

@@ -87,6 +87,16 @@ def wide_product(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def low_half(typing: Any, bits: Any) -> Any:
+    """Return the low 32 bits as a signed integer, which mixes safely with others."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.and_(values[0], INT(2**32 - 1))
+
+    return types.int64(types.uint64), emit
+
+
+@intrinsic
 def count_bits(typing: Any, bits: Any) -> Any:
     """Count the set bits."""
 
@@ -114,6 +124,12 @@ def nth_bit(typing: Any, bits: Any, n: Any) -> Any:
         return builder.cttz(bits, cgutils.true_bit)
 
     return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def is_gpu(typing: Any) -> Any:
+    """Say whether this is CUDA code."""
+    return types.boolean(), lambda context, *_: cgutils.bool_t(on_gpu(context))
 
 
 @intrinsic

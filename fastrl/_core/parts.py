@@ -43,7 +43,7 @@ class Part:
     _fields: ClassVar[dict[str, bool]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         cls._fields = {field.name: field.type is Const for field in fields}
         for name, method in vars(cls).items():
@@ -112,11 +112,14 @@ class PartType(types.Type):
                 self.size += 2 if isinstance(kind, SpanType) else 1
         # Numba tells types, and the functions compiled for them, apart by name. The build's
         # digest keeps a user's cached function from running the rules of an older fastrl.
-        digest = hashlib.sha256(f"{build_digest()}{cls}{self.fields}".encode()).hexdigest()
+        ours = cls.__module__.startswith("fastrl._core.")
+        identity = f"{build_digest()}{cls if ours else id(cls)}{self.fields}"
+        digest = hashlib.sha256(identity.encode()).hexdigest()
+        self.cacheable = ours and all(getattr(kind, "cacheable", True) for kind in kinds)
         super().__init__(f"{cls.__name__}_{digest[:16]}")
 
 
-_part_type = functools.cache(PartType)
+_part_type: Any = functools.cache(PartType)
 
 
 class MethodType(types.Callable):

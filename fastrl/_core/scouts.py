@@ -3,7 +3,8 @@
 Each step must load the outcome of the last, so one agent has one load in flight. But its coming
 episodes are foreseeable: each has its own random stream, and the table changes little in the
 meantime. Scouts play those episodes side by side without learning, and mark their trails. The
-agent then loads what lies a few steps down the trail. A scout that guesses wrong costs time and changes nothing.
+agent then loads what lies a few steps down the trail. A scout that guesses wrong costs time and
+changes nothing.
 """
 
 from typing import Any

@@ -17,7 +17,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from fastrl._core.compiler import rule
 
 Span = Any
-"""Supports `len`, and reading and writing by an index from 0. Records are read by reference."""
+"""Supports `len`, and reading and writing by an index from 0. Records, which are whole 8-byte words,
+are read by reference."""
 
 INT = ir.IntType(64)
 
@@ -76,7 +77,7 @@ class _Read(AbstractTemplate):
 
 @lower_builtin(operator.getitem, SpanType, types.Integer)
 def _read(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    _check_bounds(context, builder, *values, INT(1))
+    _check_bounds(context, builder, values[0], values[1], INT(1))
     address = element(context, builder, signature.args[0], *values)
     if isinstance(signature.return_type, types.Record):
         return address
@@ -101,7 +102,7 @@ def _write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     _check_bounds(context, builder, span, index, INT(1))
     address = element(context, builder, kind, span, index)
     if isinstance(kind.dtype, types.Record):
-        cgutils.raw_memcpy(builder, address, value, INT(kind.dtype.size), 1)
+        cgutils.raw_memcpy(builder, address, value, INT(kind.dtype.size // 8), 8, align=8)
     else:
         context.pack_value(builder, kind.dtype, value, address)
     return context.get_dummy_value()

@@ -25,7 +25,7 @@ class Indices(Part):
         return index
 
     def holds(self, observation: Any) -> bool:
-        return np.uint64(observation) < np.uint64(self.n_states)
+        return bool(np.uint64(observation) < np.uint64(self.n_states))
 
 
 class Vectors(Part):

@@ -1,4 +1,4 @@
-"""The tabular algorithms. Each names its rule in `_core/tabular`, and the arrays that rule needs."""
+"""The tabular algorithms. Each names its rule in `_core/tabular`, and the arrays it needs."""
 
 import math
 from typing import Any, Literal, Unpack
@@ -27,7 +27,7 @@ class Sarsa(TabularAgent):
 
 
 class ExpectedSarsa(TabularAgent):
-    """SARSA with the mean over next actions in place of a sample. See `TabularAgent` for options."""
+    """SARSA with the mean over next actions, not a sample. See `TabularAgent` for options."""
 
     _rule = one_step.ExpectedSarsa
 
@@ -68,12 +68,15 @@ class TracedAgent(TabularAgent):
         trace: Literal["replacing", "accumulating"] = "replacing",
         **common: Unpack[TabularOptions],
     ) -> None:
-        super().__init__(observation_space, action_space, lam=lam, trace=trace, **common)
+        self._given = {"lam": lam, "trace": trace}
+        super().__init__(observation_space, action_space, **common)
 
-    def _checked_own_options(self, lam: Any, trace: Any, **rest: Any) -> dict[str, Any]:  # type: ignore[override]
-        return super()._checked_own_options(**rest) | {
-            "lam": options.per_agent(self._name, "lam", lam, self.n_agents),
-            "trace": checks.one_of(f"{self._name}: trace", trace, ("replacing", "accumulating")),
+    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
+        return {
+            "lam": options.per_agent(self._name, "lam", given["lam"], self.n_agents),
+            "trace": checks.one_of(
+                f"{self._name}: trace", given["trace"], ("replacing", "accumulating")
+            ),
         }
 
     def _negligible(self) -> float:
@@ -138,15 +141,16 @@ class NStepSarsa(TabularAgent):
         n: ArrayLike = 4,
         **common: Unpack[TabularOptions],
     ) -> None:
-        super().__init__(observation_space, action_space, n=n, **common)
+        self._given = {"n": n}
+        super().__init__(observation_space, action_space, **common)
 
     @property
     def _foreseeable(self) -> bool:  # type: ignore[override]
         return bool(np.max(self._options["n"]) <= 64)
 
-    def _checked_own_options(self, n: Any, **rest: Any) -> dict[str, Any]:  # type: ignore[override]
-        checked = options.per_agent(self._name, "n", n, self.n_agents)
-        return super()._checked_own_options(**rest) | {"n": checked}
+    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
+        checked = options.per_agent(self._name, "n", given["n"], self.n_agents)
+        return {"n": checked}
 
     def _episode_blocks(self, lanes: int) -> dict[str, Block]:
         shape = lanes, max(8, 1 << (int(np.max(self._options["n"])) - 1).bit_length())
@@ -178,13 +182,16 @@ class DynaQ(TabularAgent):
         planning_steps: ArrayLike = 10,
         **common: Unpack[TabularOptions],
     ) -> None:
-        super().__init__(observation_space, action_space, planning_steps=planning_steps, **common)
+        self._given = {"planning_steps": planning_steps}
+        super().__init__(observation_space, action_space, **common)
 
-    def _checked_own_options(self, planning_steps: Any, **rest: Any) -> dict[str, Any]:  # type: ignore[override]
+    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
         if self._tiling:
             raise ValueError("DynaQ: its model needs one row a state, which Tiles lack; use Bins")
-        checked = options.per_agent(self._name, "planning_steps", planning_steps, self.n_agents)
-        return super()._checked_own_options(**rest) | {"planning_steps": checked}
+        checked = options.per_agent(
+            self._name, "planning_steps", given["planning_steps"], self.n_agents
+        )
+        return {"planning_steps": checked}
 
     def _own_blocks(self) -> dict[str, Block]:
         n_pairs = self._n_rows * self._actions.size

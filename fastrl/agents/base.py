@@ -36,7 +36,7 @@ _claiming = threading.Lock()
 
 
 class Block(NamedTuple):
-    """An array that an agent needs. Its first axis runs over agents, or tables if they share one."""
+    """An array that an agent needs. Its first axis runs over agents, or over their tables."""
 
     shape: tuple[int, ...]
     dtype: Any
@@ -81,7 +81,7 @@ class Agent(Stepper):
         }
 
     @classmethod
-    def for_env(  # type: ignore[misc]
+    def for_env(
         cls: Callable[Concatenate[Any, Any, Options], Made],
         env: Any,
         *arguments: Options.args,
@@ -383,8 +383,8 @@ class Agent(Stepper):
         )
         own = tally.edges[:points]
         own = np.broadcast_to(own, returns.shape) if self.n_agents else own
-        clocks = (own, other) if clock == "steps" else (other, own)
-        return History(returns, lengths, *clocks, clock, venue.backend, venue.reason)
+        steps, episodes = (own, other) if clock == "steps" else (other, own)
+        return History(returns, lengths, steps, episodes, clock, venue.backend, venue.reason)
 
     def _unbatched(self, array: Any) -> Any:
         return array if self.n_agents else array[0]

@@ -1,4 +1,4 @@
-"""An agent as a header and arrays, for files and for pickling. docs/file-format.md has the layout."""
+"""An agent as a header and arrays, for files and for pickling. See docs/file-format.md."""
 
 import os
 from typing import TYPE_CHECKING, Any

@@ -108,7 +108,7 @@ def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> No
 def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:
     """Return the rule that reads what `install` wrote. `Visits` keeps its `counts`."""
     if isinstance(value, Linear):
-        return rules.Linear(value.episodes is not None, np.any(np.less(value.start, value.end)))
+        return rules.Linear(value.episodes is not None, bool(np.less(value.start, value.end).any()))
     if isinstance(value, Exponential):
         return rules.Exponential(value.per == "episode")
     return rules.Visits(counts, cells_per_slot) if isinstance(value, Visits) else rules.Constant()

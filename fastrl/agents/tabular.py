@@ -91,7 +91,6 @@ class TabularAgent(Agent):
         n_agents: int | None = None,
         seed: ArrayLike | None = None,
         use_action_mask: bool = False,
-        **own_options: Any,
     ) -> None:
         observations = Space(observation_space, "observation", as_vector=features is not None)
         actions = Space(action_space, "action", as_vector=False)
@@ -110,7 +109,7 @@ class TabularAgent(Agent):
             (self._exploration, 0.1 if explore is None else explore),
         ):
             self._options[name] = self._checked_schedule(name, value)
-        self._options |= self._checked_own_options(**own_options)
+        self._options |= self._checked_own_options(**vars(self).pop("_given", {}))
 
         self._own_q = q
         self._last: tuple[Any, Setting, Learner] | None = None
@@ -140,7 +139,7 @@ class TabularAgent(Agent):
 
     @property
     def q(self) -> NDArray[Any]:
-        """The live table, `[state, action]` or `[agent, state, action]`. Writes to it are obeyed."""
+        """The live table, `[state, action]` or `[agent, state, action]`. Writes are obeyed."""
         return self._unbatched(self._memory["q"][:, 0]) if self._own_q is None else self._own_q
 
     @q.setter
@@ -180,9 +179,8 @@ class TabularAgent(Agent):
 
     # What an algorithm may add.
 
-    def _checked_own_options(self, **options: Any) -> dict[str, Any]:
-        if options:
-            raise TypeError(f"{self._name} has no option {next(iter(options))!r}")
+    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
+        """Check the options that its constructor left in `_given`."""
         return {}
 
     def _own_blocks(self) -> dict[str, Block]:

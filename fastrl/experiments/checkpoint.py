@@ -93,7 +93,7 @@ def _digest(value: Any) -> str:
     digest = hashlib.sha256(json.dumps(plain(value)).encode())
     for array in arrays.values():
         digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
 

@@ -50,10 +50,16 @@ def plot_grid(
     # A row of equal values has no preference to show.
     rows, columns = np.nonzero(~ends & (q.min(axis=1) < q.max(axis=1)).reshape(tiles.shape))
     down, right = 0.6 * steps[policy.reshape(tiles.shape)[rows, columns]].T
-    arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.07}
-    outline = {"color": "white", "edgecolor": "black", "linewidth": 0.5, "pivot": "middle"}
+    arrows: dict[str, Any] = {
+        "angles": "xy",
+        "scale_units": "xy",
+        "scale": 1,
+        "units": "xy",
+        "width": 0.07,
+    }
+    arrows |= {"color": "white", "edgecolor": "black", "linewidth": 0.5, "pivot": "middle"}
     if len(rows):
-        ax.quiver(columns, rows, right, down, **arrows, **outline)
+        ax.quiver(columns, rows, right, down, **arrows)
     if tiles.size <= 1024:
         for row, column in np.argwhere(ends):
             ax.text(column, row, tiles[row, column], ha="center", va="center")
@@ -62,7 +68,7 @@ def plot_grid(
 
 def _layout(world: Any) -> tuple[Any, Any]:
     """Return a letter for each cell (hole, cliff, goal or other), and the actions' moves."""
-    base, clockwise = getattr(world, "unwrapped", None), (_UP, _RIGHT, _DOWN, _LEFT)
+    base, clockwise = getattr(world, "unwrapped", world), (_UP, _RIGHT, _DOWN, _LEFT)
     if hasattr(base, "nrow") and hasattr(base, "desc"):
         return np.asarray(base.desc).astype(str), (_LEFT, _DOWN, _RIGHT, _UP)
     if hasattr(base, "_cliff"):

@@ -36,8 +36,8 @@ class SweepResult:
     ) -> Self:
         other = arrays["other_clock"]
         own = np.broadcast_to(length.edges(), other.shape)
-        clocks = (own, other) if length.clock == "steps" else (other, own)
-        return cls(settings, arrays["returns"], arrays["lengths"], *clocks, length.clock)
+        steps, episodes = (own, other) if length.clock == "steps" else (other, own)
+        return cls(settings, arrays["returns"], arrays["lengths"], steps, episodes, length.clock)
 
     @property
     def best(self) -> dict[str, Any]:

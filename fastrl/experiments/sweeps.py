@@ -73,13 +73,14 @@ def sweep(
     checks.fits_in_memory(
         f"A sweep of {shape} points", 24 * shape[0] * shape[1] * shape[2], "; use fewer points="
     )
+    cls: Any = agent
     groups, size = _grouped(listed), 0
     for group in groups:  # find any mistake before the work starts
         for name in group.columns.keys() - {"initial_q"}:
             number(agent.__name__, name, group.columns[name])
         for extreme in np.min, np.max:
             values = {name: extreme(column) for name, column in group.columns.items()}
-            trial = agent.for_env(env, seed=seed, **options | group.first | values)
+            trial = cls.for_env(env, seed=seed, **options | group.first | values)
             size = max(size, trial._nbytes + 24 * length.points)
     venue = trial._venue(env, backend)
     cores = 1 if executor and threads is None else thread_count(threads)
@@ -121,7 +122,7 @@ class _Task:
 
 @dataclass(frozen=True)
 class _Work:
-    agent: type[Agent]
+    agent: Any
     env: Any
     length: Length
     seed: int

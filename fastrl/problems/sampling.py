@@ -27,6 +27,7 @@ def sampler(mdp: MDP) -> Compiled:
 
 
 def _build(mdp: MDP) -> Compiled:
+    reward: Any
     offsets, probability, next_state, reward, terminated = mdp.outcomes
     n_pairs, n_actions = len(offsets) - 1, mdp.n_actions
     checks.fits_in_memory("Sampling from this MDP", 40 * len(reward))

@@ -105,8 +105,8 @@ def _leaves(space: Any, name: str) -> Iterator[Any]:
         yield space
     else:
         raise TypeError(
-            f"{name}_space must be a count, or made of Discrete, MultiDiscrete, MultiBinary and Box "
-            f"in Tuples and Dicts, got {space}"
+            f"{name}_space must be a count, or made of Discrete, MultiDiscrete, MultiBinary and "
+            f"Box in Tuples and Dicts, got {space}"
         )
 
 

@@ -11,7 +11,7 @@ from fastrl._core.walker import Walker
 class Env(Part):
     """A compiled environment. An observation is an index, or a span of float64.
 
-    It draws from the mind's stream, and keeps each agent's state in the walker or in its own arrays.
+    It draws from the mind's stream, and keeps each agent's state in the walker or its own arrays.
     """
 
     def reset(self, mind: Mind, walker: Walker) -> Any:

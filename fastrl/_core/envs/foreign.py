@@ -171,7 +171,7 @@ def adapter(
         if not math.isfinite(reward):
             raise Refused("CompiledEnv: a reward must be finite, got {}", reward)
         if is_index:
-            row = np.int64(observation) - first
+            row: Any = np.int64(observation) - first
             if np.uint64(row) >= np.uint64(size):
                 raise Refused("CompiledEnv: observation {} is outside its space", observation)
         else:

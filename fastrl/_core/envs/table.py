@@ -50,7 +50,7 @@ class Certain(Outcomes):
 
     def sample(self, state: int, luck: np.uint64, action: int) -> tuple[int, float]:
         pair = state * self.n_actions + action
-        return np.int64(self.codes[pair]), np.float64(self.rewards[pair])
+        return self.codes[pair], np.float64(self.rewards[pair])
 
 
 class Even(Outcomes):
@@ -127,4 +127,4 @@ class TableEnv(Env):
 @rule
 def _read_cell(cells: Span, index: int, fraction: np.uint64) -> tuple[int, int]:
     side = int(np.uint32(fraction >> np.uint64(32)) >= np.uint32(cells[3 * index]))
-    return np.int64(cells[3 * index + 1 + side]), side
+    return cells[3 * index + 1 + side], side

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastrl._core.instructions import low_half
 from fastrl._core.mind import Mind
 from fastrl._core.random import draw
 from fastrl._core.spans import Span
@@ -20,7 +21,7 @@ class DoubleQLearning(Tabular):
         self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
     ) -> None:
         halves, bits = self.halves, draw(mind)
-        own = self.twin & (np.int64(bits) >> 63)  # a coin picks the half that learns
+        own = self.twin * low_half(bits >> np.uint64(63))  # a coin picks the half that learns
         next_value = 0.0
         if not terminated:  # it names the best next action, and the other half values that
             best = halves.choose(mind, state + own, mask, 0.0, bits)

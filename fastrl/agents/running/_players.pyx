@@ -1,10 +1,10 @@
 """The loops that step a Python environment. Every decision is made by the compiled rules."""
 
+cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport monotonic
 from libc.stdint cimport int64_t, intptr_t, uint8_t
-from libc.string cimport memcpy
 
 from fastrl.agents.stepping._cohorts cimport flags_of, masks_of, rewards_of
 from fastrl.agents.stepping._entries cimport Entries
@@ -91,6 +91,7 @@ cdef inline tuple _from_step(result):
     return _returned(result, 5, "step", "(observation, reward, terminated, truncated, info)")
 
 
+@cython.final
 cdef class SinglePlayer(Player):
     """One env. The agents of a population take turns, and hand it over between episodes."""
 
@@ -139,12 +140,20 @@ cdef class SinglePlayer(Player):
         return 0
 
 
+cdef struct Episode:  # the end of a mind
+    int64_t words[5]
+
+
+assert sizeof(Episode) == MIND.itemsize - EPISODE_OFFSET
+
+
 cdef enum:
     PLAYING
     RESTARTING  # the env's next step is the jump to a new episode
     PARKED  # its steps are ignored
 
 
+@cython.final
 cdef class VectorPlayer(Player):
     """A vector env: one sub-env for each agent of a population, or all of them for a lone agent.
 
@@ -152,7 +161,7 @@ cdef class VectorPlayer(Player):
     short episodes from being counted more often than long ones.
     """
 
-    cdef Py_ssize_t lanes, episode_offset, episode_size
+    cdef Py_ssize_t lanes, episode_offset
     cdef bint lone, in_rounds
     cdef str autoreset
     cdef cnp.ndarray episodes, minds, rows, vectors
@@ -166,7 +175,7 @@ cdef class VectorPlayer(Player):
         self.minds, self.lone = self.entries.handle.minds, self.clocks.shape[0] == 1
         self.episodes = np.zeros(lanes, MIND)
         self.episodes["lane"] = np.arange(lanes)
-        self.episode_offset, self.episode_size = EPISODE_OFFSET, MIND.itemsize - EPISODE_OFFSET
+        self.episode_offset = EPISODE_OFFSET
         self.ages, self.earned = np.zeros(lanes, np.int64), np.zeros(lanes)
         self.phases = np.zeros(lanes, np.uint8)
         self.new_round(self.env.reset(seed=seed))
@@ -192,15 +201,15 @@ cdef class VectorPlayer(Player):
         """Return the lane's agent, with that lane's episode in its mind."""
         if not self.lone:
             return lane
-        memcpy(self.minds.data + self.episode_offset, self.stored(lane), self.episode_size)
+        self.episode(self.minds, 0)[0] = self.episode(self.episodes, lane)[0]
         return 0
 
     cdef inline void leave(self, Py_ssize_t lane) noexcept:
         if self.lone:
-            memcpy(self.stored(lane), self.minds.data + self.episode_offset, self.episode_size)
+            self.episode(self.episodes, lane)[0] = self.episode(self.minds, 0)[0]
 
-    cdef inline char *stored(self, Py_ssize_t lane) noexcept:
-        return self.episodes.data + lane * self.episodes.strides[0] + self.episode_offset
+    cdef inline Episode *episode(self, cnp.ndarray minds, Py_ssize_t index) noexcept:
+        return <Episode *> (minds.data + index * minds.strides[0] + self.episode_offset)
 
     def play(self, int64_t stop):
         """Step until every agent's clock has reached `stop`."""

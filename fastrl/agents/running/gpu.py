@@ -38,7 +38,7 @@ def require_room(size: int, n_agents: int) -> None:
 
 
 def grid(n_agents: int) -> tuple[int, int]:
-    """Return blocks and threads. Threads in a warp wait for each other, so few agents spread out."""
+    """Return blocks and threads. A warp's threads wait for each other, so few agents spread out."""
     processors = getattr(require_cuda().current_context().device, "MULTIPROCESSOR_COUNT", 1)
     threads = min(64, 1 << (n_agents // (8 * processors)).bit_length())
     return -(-n_agents // threads), threads
