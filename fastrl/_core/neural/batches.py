@@ -57,8 +57,11 @@ def _update(
         rate = batches.alpha.value(mind, mind.alpha, 0, 0)
         for done in range(0, total, ROWS):
             count = min(ROWS, total - done)
-            _load(network, agent, 0, window(states, done * width, count * width))
-            _load(network, agent, count, window(next_states, done * width, count * width))
+            _load(network.inputs(agent, 0, count), window(states, done * width, count * width))
+            _load(
+                network.inputs(agent, count, count),
+                window(next_states, done * width, count * width),
+            )
             network.forward_pairs(agent, count)
             for row in range(count):
                 index = done + row
@@ -90,7 +93,7 @@ def _predict(network: Network, n_agents: int, total: int, states_at: int, out_at
     for agent in range(n_agents):
         for done in range(0, total, ROWS):
             count = min(ROWS, total - done)
-            _load(network, agent, 0, window(states, done * width, count * width))
+            _load(network.inputs(agent, 0, count), window(states, done * width, count * width))
             network.forward(agent, count)
             outputs = network.area(agent, network.top().outputs, count * n_actions)
             for index in range(len(outputs)):
@@ -107,8 +110,7 @@ def _in_range(values: Span) -> bool:
 
 
 @rule
-def _load(network: Network, agent: int, row: int, states: Span) -> None:
-    inputs = network.area(agent, network.layers[0].inputs + row * network.n_inputs, len(states))
+def _load(inputs: Span, states: Span) -> None:
     for index in range(len(states)):
         inputs[index] = states[index]
 

@@ -5,8 +5,9 @@ import numpy as np
 from fastrl._core.choice import is_legal
 from fastrl._core.compiler import rule
 from fastrl._core.neural.network import COUNTER_STRIDE
+from fastrl._core.neural.vectors import one_at_a_time
 from fastrl._core.parts import Part
-from fastrl._core.spans import Span, window
+from fastrl._core.spans import Span, prefetch, window
 
 
 class Experience(Part):
@@ -34,12 +35,21 @@ class Experience(Part):
     def mask(self, slot: int) -> Span:
         return window(self.masks, slot * self.n_actions, self.n_actions)
 
+    def fetch(self, slot: int) -> None:
+        """Start loading a transition, so that a batch's waits for memory overlap."""
+        prefetch(self.states, 2 * slot * self.n_numbers)
+        prefetch(self.actions, 2 * slot)
+        prefetch(self.rewards, slot)
+        prefetch(self.terminated, slot)
+        prefetch(self.masks, slot * self.n_actions)
+
     def draft(
         self, agent: int, state: Span, action: int, reward: float, after: Span, terminated: bool
     ) -> int:
         """Write a transition over the oldest, and return its slot. It counts once `add` is run."""
         slot = self.slot(agent, self.count(agent))
         for index in range(self.n_numbers):
+            one_at_a_time()
             self.state(slot, 0)[index], self.state(slot, 1)[index] = state[index], after[index]
         self.actions[2 * slot], self.rewards[slot] = action, reward
         self.terminated[slot] = terminated
@@ -53,4 +63,5 @@ class Experience(Part):
 @rule
 def copy_mask(mask: Span, out: Span) -> None:
     for action in range(len(out)):
+        one_at_a_time()
         out[action] = is_legal(mask, action)

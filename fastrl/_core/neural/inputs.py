@@ -7,6 +7,7 @@ import numpy as np
 
 from fastrl._core.compiler import rule
 from fastrl._core.mind import Mind
+from fastrl._core.neural.vectors import one_at_a_time
 from fastrl._core.parts import Part
 from fastrl._core.spans import Span, window
 from fastrl._core.stepping import Indices, Vectors
@@ -105,6 +106,7 @@ class ScaledInputs(Inputs):
     def note(self, mind: Mind, count: int, numbers: Span, reward: float, ended: bool) -> None:
         share, own = 1.0 / count, self.own(mind.agent)
         for index in range(len(numbers)):  # by Welford's method
+            one_at_a_time()
             moments, gap = own[index], numbers[index] - own[index].mean
             moments.mean += share * gap
             moments.variance += share * (gap * (numbers[index] - moments.mean) - moments.variance)

@@ -18,6 +18,7 @@ from fastrl._core.neural.experience import Experience, copy_mask
 from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs
 from fastrl._core.neural.network import Network
 from fastrl._core.neural.routines import call_routine, routine
+from fastrl._core.neural.vectors import one_at_a_time
 from fastrl._core.random import below, draw, uniform
 from fastrl._core.rows import row_max
 from fastrl._core.spans import Span, address_of, window
@@ -172,6 +173,7 @@ class DQN(Neural):
         slots, held = self.slots(mind), min(count, self.experience.capacity)
         for row in range(len(slots)):
             slots[row] = mind.agent * self.experience.capacity + below(mind, held)
+            self.experience.fetch(slots[row])
         self.fit(mind)
 
 
@@ -254,6 +256,7 @@ class ActorCritic(Sarsa):
         _softmax(self.outputs(mind, self.actor, state), legal, chances)
         mark, action = uniform(mind), 0
         for index in range(len(chances)):
+            one_at_a_time()
             if mark >= 0.0 and chances[index] > 0.0:
                 action = index
             mark -= chances[index]
@@ -275,10 +278,11 @@ class ActorCritic(Sarsa):
     def improve_actor(self, mind: Mind) -> None:
         agent, actor, critic, size = mind.agent, self.actor, self.critic, self.experience.capacity
         for row in range(size):
-            inputs, copy = actor.input(agent, row), critic.input(agent, row)
-            self.inputs.present(agent, self.experience.state(agent * size + row, 0), inputs)
-            for index in range(len(inputs)):
-                copy[index] = inputs[index]
+            numbers = self.experience.state(agent * size + row, 0)
+            self.inputs.present(agent, numbers, actor.input(agent, row))
+        inputs, copy = actor.inputs(agent, 0, size), critic.inputs(agent, 0, size)
+        for index in range(len(inputs)):
+            copy[index] = inputs[index]
         actor.forward(agent, size)
         critic.forward(agent, size)
         entropy = self.exploration.value(mind, mind.exploration, 0, 0)
@@ -289,8 +293,10 @@ class ActorCritic(Sarsa):
             # log π differs from the logits by a constant, which the mean takes out.
             values, mean = critic.output(agent, row), 0.0
             for action in range(len(slope)):
+                one_at_a_time()
                 mean += slope[action] * (values[action] - entropy * logits[action])
             for action in range(len(slope)):
+                one_at_a_time()
                 slope[action] *= mean - (values[action] - entropy * logits[action])
         rate = self.actor_alpha.value(mind, self.actor_settings[agent], 0, 0)
         if not actor.improve(agent, size, rate):
@@ -317,7 +323,9 @@ def _train(learner: Neural, mind: Mind, count: int) -> float:
 def _softmax(logits: Span, mask: Span, chances: Span) -> None:
     best, total = row_max(logits, mask), 0.0
     for action in range(len(logits)):
+        one_at_a_time()
         chances[action] = math.exp(logits[action] - best) if mask[action] else 0.0
         total += chances[action]
     for action in range(len(logits)):
+        one_at_a_time()
         chances[action] /= total

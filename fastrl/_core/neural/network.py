@@ -14,6 +14,7 @@ from fastrl._core.compiler import rule
 from fastrl._core.instructions import rounded_like
 from fastrl._core.neural.products import PANEL_DEPTH, PANEL_WIDTH, Products, sum_of_squares
 from fastrl._core.neural.routines import call_routine, routine
+from fastrl._core.neural.vectors import one_at_a_time
 from fastrl._core.parts import Const, Part
 from fastrl._core.polynomials import TANH_REACH, short_tanh
 from fastrl._core.spans import Span, window
@@ -63,7 +64,10 @@ class Network(Part):
     precise: Const  # float64
 
     def input(self, agent: int, row: int) -> Span:
-        return self.area(agent, self.layers[0].inputs + row * self.n_inputs, self.n_inputs)
+        return self.inputs(agent, row, 1)
+
+    def inputs(self, agent: int, row: int, count: int) -> Span:
+        return self.area(agent, self.layers[0].inputs + row * self.n_inputs, count * self.n_inputs)
 
     def output(self, agent: int, row: int) -> Span:
         return self.area(agent, self.top().outputs + row * self.top().n_outputs, self.n_outputs)
@@ -94,6 +98,7 @@ class Network(Part):
         error = td_error(self.output(agent, row)[action], reward, gamma, next_value)
         slope = self.slope(agent, row)
         for index in range(self.n_outputs):
+            one_at_a_time()
             slope[index] = 0.0
         slope[action] = -error
         return error
@@ -170,6 +175,7 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
         for start in range(0, len(slopes), width):
             _separate(window(slopes, start, width))
     for index in range(len(slopes)):
+        one_at_a_time()
         slopes[index] *= weight
     squared_bound = 0.0
     for index in range(len(network.layers) - 1, -1, -1):
@@ -248,9 +254,12 @@ def _combine(row: Span) -> None:
     """Turn advantages, and the state's value after them, into action values (Wang et al., 2016)."""
     n_actions, total = len(row) - 1, 0.0
     for action in range(n_actions):
+        one_at_a_time()
         total += row[action]
+    value, mean = row[n_actions], total * (1.0 / n_actions)
     for action in range(n_actions):
-        row[action] = row[n_actions] + _ADVANTAGE_GAIN * (row[action] - total / n_actions)
+        one_at_a_time()
+        row[action] = value + _ADVANTAGE_GAIN * (row[action] - mean)
 
 
 @rule
@@ -258,19 +267,22 @@ def _separate(slopes: Span) -> None:
     """Carry slopes back through `_combine`."""
     n_actions, total = len(slopes) - 1, 0.0
     for action in range(n_actions):
+        one_at_a_time()
         total += slopes[action]
     for action in range(n_actions):
-        slopes[action] = _ADVANTAGE_GAIN * (slopes[action] - total / n_actions)
+        one_at_a_time()
+        slopes[action] = _ADVANTAGE_GAIN * (slopes[action] - total * (1.0 / n_actions))
     slopes[n_actions] = total
 
 
 @rule
 def _activate(network: Network, values: Span) -> None:
-    """Every comparison here lets a NaN through, so that it is found."""
-    zero, reach = rounded_like(values, 0.0), rounded_like(values, TANH_REACH)
+    """A NaN stays a NaN, so that it is found."""
+    half, reach = rounded_like(values, 0.5), rounded_like(values, TANH_REACH)
     if network.relu:
         for index in range(len(values)):
-            values[index] = zero if values[index] < zero else values[index]
+            # A comparison here would become a masked store, ten times as slow on Zen 3.
+            values[index] = half * (values[index] + abs(values[index]))
     elif network.precise:
         for index in range(len(values)):
             values[index] = math.tanh(values[index])

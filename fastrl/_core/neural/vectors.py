@@ -87,7 +87,7 @@ def _strips(
     No loop runs over several widths, or LLVM would hoist the set-up of them all: 50 ns a product.
     """
     builder, full, first = out.builder, VECTOR_BYTES // out.itemsize, INT(0)
-    for width in [full * each for each in widths] + [each for each in (4, 2, 1) if each < full]:
+    for width in [full * each for each in widths] + [each for each in (4, 3, 2, 1) if each < full]:
         last = _covered(builder, first, n_columns, width)
         with cgutils.for_range_slice(builder, first, last, INT(width)) as (column, _):
             strip(column, range(0, width, min(width, full)))
@@ -234,3 +234,16 @@ def accumulate(typing: Any, total: Any, left: Any, right: Any) -> Any:
         return builder.fadd(values[0], builder.fmul(*values[1:], flags=flags), flags=flags)
 
     return left(left, left, left), emit
+
+
+@intrinsic
+def one_at_a_time(typing: Any) -> Any:
+    """Keep the loop around this from being vectorised. On a few numbers, LLVM's masked stores take
+    several times as long as plain ones.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.none(), emit
