@@ -153,7 +153,7 @@ def test_divergence_is_an_error_and_the_agent_can_go_on(kind):
 
 @both
 def test_a_bad_observation_changes_nothing(kind):
-    agent, mask = kind(BOX, 2, seed=0), [1, 1]
+    agent, mask = kind(BOX, 3, seed=0), [1, 1, 1]
     agent.act(np.zeros(4), mask)
     before = pickle.dumps(agent)
     for bad in np.zeros(5), np.full(4, np.nan), np.full(4, 1e300):
