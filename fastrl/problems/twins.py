@@ -100,7 +100,7 @@ def _mechanism(part: Any, *constants: Any) -> Callable[[int], Any]:
 
 def _require_spaces(env: Any, n_numbers: int, n_actions: int) -> None:
     seen = env.observation_space
-    if type(seen) is not spaces.Box or seen.shape != (n_numbers,) or seen.dtype.kind != "f":  # type: ignore[union-attr]
+    if type(seen) is not spaces.Box or seen.shape != (n_numbers,) or seen.dtype.kind != "f":
         raise NotCompilable(f"{type(env).__name__}.observation_space was changed to {seen}")
     _require_actions(env, n_actions)
 

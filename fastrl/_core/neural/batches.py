@@ -41,14 +41,15 @@ def _update(
     network, width = batches.network, batches.network.n_inputs
     states = span_at(states_at, np.float64, total * width, 1)
     next_states = span_at(next_states_at, np.float64, total * width, 1)
-    actions = span_at(actions_at, np.uint64, total, 1)
-    next_actions = span_at(next_actions_at, np.uint64, total, 1)
+    actions = span_at(actions_at, np.int64, total, 1)
+    next_actions = span_at(next_actions_at, np.int64, total, 1)
     rewards = span_at(rewards_at, np.float64, total, 1)
     terminated = span_at(terminated_at, np.uint8, total, 1)
     errors = span_at(errors_at, np.float64, len(batches.minds) * total, 1)
     valid = _in_range(states) & _in_range(next_states) & _in_range(rewards)
     for index in range(total):
-        valid &= max(actions[index], next_actions[index]) < np.uint64(network.n_outputs)
+        valid &= 0 <= actions[index] < network.n_outputs
+        valid &= 0 <= next_actions[index] < network.n_outputs
     if not valid:
         return Fault.BAD_STATE.value
 
@@ -69,7 +70,7 @@ def _update(
                 errors[agent * total + index] = network.aim(
                     agent,
                     row,
-                    np.int64(actions[index]),
+                    actions[index],
                     rewards[index],
                     mind.gamma,
                     0.0 if terminated[index] else next_value,

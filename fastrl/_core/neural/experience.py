@@ -1,7 +1,5 @@
 """Each agent's latest transitions, in a ring."""
 
-import numpy as np
-
 from fastrl._core.choice import is_legal
 from fastrl._core.compiler import rule
 from fastrl._core.neural.network import COUNTER_STRIDE
@@ -27,7 +25,7 @@ class Experience(Part):
         return self.counts[agent * COUNTER_STRIDE]
 
     def slot(self, agent: int, position: int) -> int:
-        return agent * self.capacity + np.int64(np.uint64(position) % np.uint64(self.capacity))
+        return agent * self.capacity + position % self.capacity
 
     def state(self, slot: int, after: int) -> Span:
         return window(self.states, (2 * slot + after) * self.n_numbers, self.n_numbers)

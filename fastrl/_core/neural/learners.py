@@ -15,7 +15,7 @@ from fastrl._core.instructions import rarely
 from fastrl._core.learner import Learner
 from fastrl._core.mind import MIND, Fault, Mind
 from fastrl._core.neural.experience import Experience, copy_mask
-from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs
+from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs, ScaledInputs
 from fastrl._core.neural.network import Network
 from fastrl._core.neural.routines import call_routine, routine
 from fastrl._core.neural.vectors import one_at_a_time
@@ -240,6 +240,7 @@ class ActorCritic(Sarsa):
     (section 13.3, equation 13.6). `mind.exploration` holds β.
     """
 
+    inputs: ScaledInputs
     actor: Network
     actor_alpha: Constant
     actor_settings: Span  # [agent], for `actor_alpha`

@@ -121,8 +121,8 @@ class ActorCritic(ControlAgent):
         memory = self._memory_for(setting.lanes, self._reading)
         schedule = schedules.rule_for(self.actor_learning_rate), memory["actor_alpha"]
         masks = memory["last_masks"], memory["last_masks"].shape[1]
-        fields = self._fields(memory, self._reading)
-        learner = learners.ActorCritic(*fields, self._networks["actor"], *schedule, *masks)
+        own = self._networks["actor"], *schedule, *masks
+        learner = self._assemble(learners.ActorCritic, memory, self._reading, *own)
         return learners.with_trainer(learner)
 
     def _greedy(self) -> Learner:

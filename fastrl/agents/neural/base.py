@@ -84,8 +84,14 @@ class NeuralAgent(Agent):
         }
         self._take_schedule("learning_rate", learning_rate)
         widths = reading.width, *self._options["hidden"], actions.size
-        design = (self._options[key] for key in ("activation", "optimizer", "target_sync", "dtype"))
-        critic = Architecture("critic", widths, *design, reading.space.n_inputs, self._output_gain)  # type: ignore[misc]
+        design = {
+            key: self._options[key] for key in ("activation", "optimizer", "target_sync", "dtype")
+        }
+        start: dict[str, Any] = {
+            "n_active": reading.space.n_inputs,
+            "output_gain": self._output_gain,
+        }
+        critic = Architecture("critic", widths, **design, **start)
         self._architectures = {"critic": critic}
 
     learning_rate = scheduled(
@@ -154,13 +160,13 @@ class NeuralAgent(Agent):
         blocks = self._episode_blocks(lanes, reading).items()
         return self._memory | {name: aligned_zeros(each.shape, each.dtype) for name, each in blocks}
 
-    def _fields(self, memory: dict[str, Any], reading: Reading) -> tuple[Any, ...]:
-        """Return the fields of `Neural`."""
+    def _assemble(self, rule: Any, memory: dict[str, Any], reading: Reading, *own: Any) -> Any:
+        """Return a `Neural` rule, given the fields that it adds."""
         arrays = [memory[name] for name in self._experience_names]
         sizes = memory["rewards"].shape[1], reading.space.n_inputs, self._actions.size
         exploration = next((key for key, at in self._settings.items() if at == "exploration"), "")
         size = self._options["batch_size"]
-        return (
+        return rule(
             *self._viewer_fields(memory, reading),
             Experience(*arrays, *sizes),  # type: ignore[call-arg]
             self._networks["critic"],
@@ -169,6 +175,7 @@ class NeuralAgent(Agent):
             aligned_zeros((self._count, whole_lines(size)), np.int64),
             size,
             whole_lines(size),
+            *own,
         )
 
     def _greedy_by(self, name: str, reading: Reading) -> Learner:

@@ -211,13 +211,13 @@ class SarsaCritic(NeuralAgent):
         reading, _, policy = _lesson.get()
         assert policy is not None
         memory = self._memory_for(setting.lanes or self._count, reading)
-        return learners.SarsaOfPolicy(*self._fields(memory, reading), *policy.fields)
+        return self._assemble(learners.SarsaOfPolicy, memory, reading, *policy.fields)
 
     def _greedy(self) -> Learner:
         return self._greedy_by("critic", _lesson.get().reading)
 
     def _rebuild(self) -> None:
-        learner = learners.Sarsa(*self._fields(self._memory, self._reading))
+        learner = self._assemble(learners.Sarsa, self._memory, self._reading)
         self._plug(self, self._handle(learner, self._minds))
         updater = batches.Batches(
             learner.critic, schedules.rule_for(self.learning_rate), self._minds

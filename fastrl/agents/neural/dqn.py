@@ -92,9 +92,9 @@ class DQN(ControlAgent):
     epsilon = scheduled("epsilon", "The chance of exploring. It may be assigned to.")
 
     def _learner(self, setting: Setting) -> Learner:
-        fields = self._fields(self._memory_for(setting.lanes, self._reading), self._reading)
-        learner = learners.DQN(*fields, self._options["warmup"], self._options["update_every"])
-        return learners.with_trainer(learner)
+        memory = self._memory_for(setting.lanes, self._reading)
+        pace = self._options["warmup"], self._options["update_every"]
+        return learners.with_trainer(self._assemble(learners.DQN, memory, self._reading, *pace))
 
     def _greedy(self) -> Learner:
         return self._greedy_by("critic", self._reading)
