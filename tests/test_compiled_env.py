@@ -126,3 +126,13 @@ def test_what_goes_wrong_reaches_the_user_and_leaves_a_usable_agent(step, option
 def test_a_wrong_signature_is_explained(step, message):
     with pytest.raises(TypeError, match=message):
         env_with(step)
+
+
+def test_a_function_that_was_compiled_anew_is_not_served_from_a_cache():
+    reward = 1.0
+    pays = njit(lambda state, action, rng: (0, reward, True))
+    agent = fastrl.QLearning(48, 4)
+    assert agent.learn(env_with(pays), episodes=1).returns == 1
+    reward = 2.0
+    pays.recompile()
+    assert agent.learn(env_with(pays), episodes=1).returns == 2

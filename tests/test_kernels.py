@@ -1,5 +1,6 @@
 """`fastrl.kernels` and the handle, inside users' compiled code; and the capsule, from C's side."""
 
+import copy
 import ctypes
 import gc
 import weakref
@@ -188,3 +189,8 @@ def test_the_capsule_takes_vectors_for_an_agent_with_features():
     assert agent.q[2, action] == 3
     assert (c.act(c.context, 0, 0, None), c.act_vector(c.context, 0, None, None)) == (-7, -2)
     del capsule
+
+
+def test_a_handle_cannot_be_copied_away_from_its_memory():
+    with pytest.raises(TypeError, match="pickle the agent"):
+        copy.deepcopy(fastrl.QLearning(5, 4).handle)

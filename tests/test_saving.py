@@ -148,3 +148,10 @@ def test_saving_keeps_a_files_permissions_and_links(path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert fastrl.load(path).q.shape == (3, 4)
+
+
+def test_only_a_regular_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="not a regular file"):
+        fastrl.QLearning(3, 4).save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()

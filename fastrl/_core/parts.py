@@ -50,6 +50,9 @@ class Part:
             if inspect.isfunction(method) and not name.startswith("__"):
                 rule(method)
 
+    def __reduce__(self) -> Any:
+        raise TypeError("a handle holds addresses and cannot be copied: copy or pickle the agent")
+
     @functools.cached_property
     def _numba_type_(self) -> "PartType":
         kinds = [_kind(getattr(self, name), const) for name, const in self._fields.items()]

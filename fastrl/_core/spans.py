@@ -102,7 +102,10 @@ def _write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     _check_bounds(context, builder, span, index, INT(1))
     address = element(context, builder, kind, span, index)
     if isinstance(kind.dtype, types.Record):
-        cgutils.raw_memcpy(builder, address, value, INT(kind.dtype.size // 8), 8, align=8)
+        # Word by word, as CUDA would copy, and keep in registers, each byte by itself.
+        source, target = (builder.bitcast(each, INT.as_pointer()) for each in (value, address))
+        for word in map(INT, range(kind.dtype.size // 8)):
+            builder.store(builder.load(builder.gep(source, [word])), builder.gep(target, [word]))
     else:
         context.pack_value(builder, kind.dtype, value, address)
     return context.get_dummy_value()
@@ -195,6 +198,7 @@ def prefetch(typing: Any, span: Any, index: Any) -> Any:
 @rule
 def prefetch_all(span: Span, start: int, count: int, per_line: int) -> None:
     """Start loading `count` elements, of which a cache line holds `per_line` or more."""
+    count = count if count < 32 * per_line else 32 * per_line  # by then the hardware follows on
     for offset in range(0, count - 1, per_line):
         prefetch(span, start + offset)
     prefetch(span, start + count - 1)

@@ -19,6 +19,8 @@ def write(
 ) -> None:
     """Replace a file, or the target of a link, once the new one is safely on the disk."""
     target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {os.fspath(path)}: it exists and is not a regular file")
     text = json.dumps({"format": kind, "version": version, **header}).encode()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:

@@ -373,7 +373,18 @@ class Agent(Stepper):
             return self._handle(learner, minds)
 
         cores = backends.thread_count(threads)
-        return Job(self._name, minds, learner, handle, length, light=self._light, threads=cores)
+        written = minds["steps"][0] or self._options.get("initial_q") is not None
+        unpaged = 0 if written else self._nbytes
+        return Job(
+            self._name,
+            minds,
+            learner,
+            handle,
+            length,
+            light=self._light,
+            threads=cores,
+            unpaged=unpaged,
+        )
 
     def _history(self, job: Job, points: int, venue: backends.Venue) -> History:
         tally, clock = job.tally, job.length.clock

@@ -87,22 +87,29 @@ def checked(owner: str, name: str, value: Any, n_agents: int | None) -> Any:
 
 def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> None:
     """Write the numbers of a schedule into some minds, as of the time that those have reached."""
-    numbers: dict[str, Any]
+    given = value._numbers() if isinstance(value, Schedule) else {"value": value}
+    numbers = {name: each[agents] if np.ndim(each) else each for name, each in given.items()}
     if isinstance(value, Linear):
-        span: Any = value.steps if value.episodes is None else value.episodes
-        rate = np.subtract(value.end, value.start) / span
-        low, high = np.minimum(value.start, value.end), np.maximum(value.start, value.end)
-        time = minds["steps" if value.episodes is None else "episodes"]
-        now = np.clip(value.start + rate * time, low, high)
+        start, end, clock = (
+            numbers["start"],
+            numbers["end"],
+            "steps" if "steps" in numbers else "episodes",
+        )
+        rate, low, high = (
+            (end - start) / numbers[clock],
+            np.minimum(start, end),
+            np.maximum(start, end),
+        )
+        now = np.clip(start + rate * minds[clock][agents], low, high)
         numbers = {"value": now, "rate": rate, "low": low, "high": high}
     elif isinstance(value, Exponential):
-        now = np.maximum(value.start * np.power(value.decay, minds[f"{value.per}s"]), value.floor)
-        limit = np.maximum(value.floor, _TINY)
-        numbers = {"value": now, "rate": value.decay, "low": value.floor, "high": limit}
-    else:
-        numbers = {"rate": value.power} if isinstance(value, Visits) else {"value": value}
+        decay, floor = numbers["decay"], numbers["floor"]
+        now = np.maximum(numbers["start"] * decay ** minds[f"{value.per}s"][agents], floor)
+        numbers = {"value": now, "rate": decay, "low": floor, "high": np.maximum(floor, _TINY)}
+    elif isinstance(value, Visits):
+        numbers = {"rate": numbers["power"]}
     for name, number in numbers.items():
-        minds[field][name][agents] = number[agents] if np.ndim(number) else number
+        minds[field][name][agents] = number
 
 
 def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:

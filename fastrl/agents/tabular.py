@@ -199,7 +199,8 @@ class TabularAgent(Agent):
 
     @property
     def _light(self) -> bool:  # type: ignore[override]
-        return self._foreseeable and self._exploration == "epsilon" and self._actions.size <= 256
+        cells = self._actions.size * (self._tiling.tilings if self._tiling else 1)
+        return self._foreseeable and self._exploration == "epsilon" and cells <= 256
 
     def _learner(self, setting: Setting) -> Learner:
         """Reuse the last one if it fits, as building it would be most of a short call."""

@@ -22,6 +22,7 @@ _FORMS = {
     "reset": "reset(state, rng) -> observation",
     "step": "step(state, action, rng) -> (observation, reward, terminated)",
 }
+_adapters: dict[Any, Any] = {}  # Numba never frees machine code, so keeping them costs little
 _NUMBER = types.Integer, types.Float, types.Boolean
 
 
@@ -82,7 +83,7 @@ class CompiledEnv:
         compiled = Compiled(build, limit, as_vector, mask, users_code=True)
         vars(self).update(reset=reset, step=step, state=start, time_limit=limit, action_mask=mask)
         vars(self).update(observation_space=observations.gym, action_space=actions.gym)
-        vars(self).update(_adapters=adapters, _compiled=compiled)
+        vars(self).update(_compiled=compiled)
 
     _compiled: Compiled
 
@@ -142,7 +143,15 @@ def _adapter(
     if not _is_numbers(observation):
         raise TypeError(f"{problem}, but its observation is {observation}, not numbers")
     is_index = isinstance(observation, types.Integer) and len(space.counts) == 1
-    return foreign.adapter(function, name == "step", is_index, state, space, first_action, mask)
+    live = None if mask is None else mask.any(axis=1)
+    # The key has the function's machine code, so a function that is compiled anew is not mistaken.
+    tables = (None if each is None else each.tobytes() for each in (space.low, space.counts, live))
+    key = function.overloads[result.args].library, state.dtype, state.shape, first_action, *tables
+    if key not in _adapters:
+        _adapters[key] = foreign.adapter(
+            function, name == "step", is_index, state, space, first_action, live
+        )
+    return _adapters[key]
 
 
 def _is_numbers(kind: Any) -> bool:

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from fastrl.problems import checks
 from fastrl.problems._reader import Branch, Leaf, Node, Reader
 
-LARGEST_SIZE = 2**48
+LARGEST_SIZE, MOST_ACTIONS = 2**48, 2**20
 LARGEST_BOUND = 2**52  # observations pass through float64
 
 
@@ -52,9 +52,8 @@ class Space(Reader):
         if digits > math.log10(LARGEST_SIZE) + 1e-9:
             raise ValueError(f"{what} has about 10^{digits:.0f} values, too many for a table")
         self.size = math.prod(self.counts.tolist())
-
-    def __reduce__(self) -> Any:
-        return Space, (self.gym, self.name, self.as_vector)
+        if self.name == "action" and self.size > MOST_ACTIONS:
+            raise ValueError(f"{what} has {self.size:,} actions, and the most is {MOST_ACTIONS:,}")
 
     def matches(self, other: "Space") -> bool:
         """Say whether the other space's values mean the same to an agent."""

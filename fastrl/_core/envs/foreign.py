@@ -151,13 +151,16 @@ def adapter(
     state: Any,
     space: Any,
     first_action: int,
-    masks: Any,
+    live: Any,
 ) -> Any:
-    """Compile a user's function to the `ADAPTER` signature, checking all that it returns."""
+    """Compile a user's function to the `ADAPTER` signature, checking all that it returns.
+
+    `live` says which states have a legal action, if there is a mask.
+    """
     shape, dtype, n_inputs, size = state.shape, state.dtype, space.n_inputs, space.size
     low, counts, as_vector = space.low, space.counts, space.as_vector
     first = int(low[0]) if size else 0
-    live = np.ones(1, bool) if masks is None else masks.any(axis=1)
+    live = np.ones(1, bool) if live is None else live
     has_dead_ends = not live.all()
 
     def adapted(mind: Mind, address: int, action: int, vector: int) -> Any:

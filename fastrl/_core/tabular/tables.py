@@ -28,8 +28,13 @@ class Scratch(Part):
 
     def fill(self, mind: Mind, table: "Table", state: int) -> Span:
         """Return the row, holding a state's values."""
-        row, values = self.row(mind), on_stack(self.values, self.n_actions)
-        for action in range(self.n_actions):  # all reads first, as a write might alias them
+        row = self.row(mind)
+        if self.n_actions >= 8:
+            for action in range(self.n_actions):
+                row[action] = table.value(mind, state, action)
+            return row
+        values = on_stack(self.values, 8)  # all reads first, as a write might alias them
+        for action in range(self.n_actions):
             values[action] = table.value(mind, state, action)
         for action in range(self.n_actions):
             row[action] = values[action]

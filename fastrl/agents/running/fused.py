@@ -63,7 +63,7 @@ class Fused:
         # An exception from a user's code would skip the copying back.
         self._run = build_run(job, env, setting, lanes, lanes > 0 and not env.users_code)
         self._advance = compiled(advance, (self._run._numba_type_, *[int64] * 5)).entry_point
-        self._paces = [Pace(2**16 if quick else 8) for _ in range(self._threads)]
+        self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
         self._stopped = threading.Event()
         scouted = env.foreseeable and n_agents == 1 and job.scout is not None
         self._scouts = Scouting(job, self._run) if scouted else None

@@ -64,14 +64,15 @@ class Job:
     light: bool = False  # a step takes nanoseconds, so agents gain by taking turns
     scout: Learner | None = None  # see `_core.scouts`
     threads: int = 1
+    unpaged: int = 0  # bytes that the agents have been promised, and are about to touch
     report: Callable[[float], None] | None = None  # is told the agents' mean clock
 
     def __post_init__(self) -> None:
         clock, self.total, points = self.length
         n_agents, self.by_episodes = len(self.minds), clock == "episodes"
         checks.fits_in_memory(
-            f"A history of {points:,} points for {n_agents:,} agents",
-            (24 * points + WALKER.itemsize) * n_agents + 16 * points,
+            f"A run of {n_agents:,} agents with a history of {points:,} points",
+            (24 * points + WALKER.itemsize) * n_agents + 16 * points + self.unpaged,
             "" if self.evaluating else "; ask for fewer with points=",
         )
         returns, lengths = np.empty((n_agents, points)), np.empty((n_agents, points))

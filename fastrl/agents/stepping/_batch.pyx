@@ -15,11 +15,12 @@ import numpy as np
 from fastrl._core import batch as rules
 from fastrl._core.mind import Fault
 from fastrl.agents.faults import error_for
-from fastrl.problems import checks
+from fastrl.problems import checks, spaces
 
 cnp.import_array()
 
 cdef object Generator = np.random.Generator
+cdef Py_ssize_t MOST_ACTIONS = spaces.MOST_ACTIONS
 
 ctypedef int64_t (*rule_t)(void *, int64_t *, void **, uint8_t *, int64_t) noexcept nogil
 cdef dict addresses = {}
@@ -62,8 +63,9 @@ cdef class Batch:
         if not (kind in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32) and cnp.PyArray_ISBEHAVED(q)):
             checks.table("q", q, writable)
         table = q
-        if table.ndim != 2 or table.shape[1] == 0:
-            raise ValueError(f"q must have shape (states, actions), got {q.shape}")
+        if table.ndim != 2 or not 0 < table.shape[1] <= MOST_ACTIONS:
+            raise ValueError(
+                f"q must have shape (states, 1 to {MOST_ACTIONS:,} actions), got {q.shape}")
         self.single_precision = kind == cnp.NPY_FLOAT32
         self.table[0], self.table[1] = <intptr_t> table.data, table.shape[0]
         self.n_actions, self.table[2] = table.shape[1], table.strides[0]
