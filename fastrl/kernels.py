@@ -22,6 +22,7 @@ from fastrl._core.arguments import (
     require_step,
     require_writable,
     row_of,
+    source_of,
     typed,
 )
 from fastrl._core.batch import apply
@@ -84,11 +85,11 @@ def epsilon_greedy(
     q: Table, state: int, epsilon: float, rng: np.random.Generator, mask: Mask = None
 ) -> int:
     """Return any legal action with chance `epsilon`, else a best one. `q` is `[state, action]`."""
-    legal, chance = mask_span(mask), typed("epsilon", epsilon, "number")
+    legal, source, chance = mask_span(mask), source_of(rng), typed("epsilon", epsilon, "number")
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
     if rarely(not 0.0 <= chance <= 1.0):
         raise Refused("epsilon must be between 0 and 1 inclusive, got {}", chance)
-    return choice.epsilon_greedy(row, legal, chance, next_bits(rng))
+    return choice.epsilon_greedy(row, legal, chance, next_bits(source))
 
 
 @_inlined

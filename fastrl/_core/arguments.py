@@ -18,6 +18,7 @@ from fastrl._core.refusals import DivergenceError, Refused
 from fastrl._core.spans import INT, Span, SpanType, pack
 from fastrl._core.stepping import Handle, Vectors
 
+_SOURCE = types.UniTuple(types.uintp, 2)
 _NUMBERS = types.Integer, types.Float, types.Boolean
 
 
@@ -86,18 +87,31 @@ def typed(typing: Any, name: Any, value: Any, form: Any) -> Any:
 
 
 @intrinsic
-def next_bits(typing: Any, rng: Any) -> Any:
-    """Draw 64 bits from a user's generator."""
+def source_of(typing: Any, rng: Any) -> Any:
+    """Return a generator's C function and state. Taken before any check that might raise, they
+    spare the caller an atomic count of references to the generator.
+    """
     _expect(isinstance(rng, types.NumPyRandomGeneratorType), "rng", "a numpy.random.Generator", rng)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         generator = cgutils.create_struct_proxy(rng)(context, builder, values[0])
         kind = context.data_model_manager[rng].get_type("bit_generator")
         source = cgutils.create_struct_proxy(kind)(context, builder, generator.bit_generator)
-        draw = builder.inttoptr(source.fnptr_next_uint64, ir.FunctionType(INT, [INT]).as_pointer())
-        return builder.call(draw, [source.state])
+        return context.make_tuple(builder, _SOURCE, [source.fnptr_next_uint64, source.state])
 
-    return types.uint64(rng), emit
+    return _SOURCE(rng), emit
+
+
+@intrinsic
+def next_bits(typing: Any, source: Any) -> Any:
+    """Draw 64 bits from a user's generator."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address, state = cgutils.unpack_tuple(builder, values[0])
+        function = builder.inttoptr(address, ir.FunctionType(INT, [INT]).as_pointer())
+        return builder.call(function, [state])
+
+    return types.uint64(_SOURCE), emit
 
 
 def observation_for(handle: Any, observation: Any) -> Any:

@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from fastrl._core.compiler import rule
 
 Span = Any
-"""Supports `len`, and reading and writing by an index from 0. Records, which are whole 8-byte words,
+"""Supports `len`, and reading and writing by an index from 0. Records, of whole 8-byte words,
 are read by reference."""
 
 INT = ir.IntType(64)
