@@ -13,7 +13,7 @@ import fastrl
 
 SEEDS, BASELINE_SEEDS = range(100, 120), range(100, 103)
 INTERVAL, MOST_STEPS = 6400, 200_000  # the interval holds whole rounds of each JAX rival
-BASELINE_SECONDS = 40
+BASELINE_SECONDS = 10  # no interval is started after this, so a slow rival gives a lower bound
 
 
 class Ours:

@@ -100,8 +100,8 @@ def _sums(
     """Emit a loop over a range's `bounds` that adds the product of a pair to each running sum."""
     sums = [cgutils.alloca_once_value(builder, start) for start in starts]
     with cgutils.for_range_slice(builder, *bounds[:2], INT(bounds[2])) as (index, _):
-        for pair, total in zip(terms(index), sums, strict=True):
-            builder.store(emit_multiply_add(builder, *pair, builder.load(total)), total)
+        for (left, right), total in zip(terms(index), sums, strict=True):
+            builder.store(emit_multiply_add(builder, left, right, builder.load(total)), total)
     return [builder.load(total) for total in sums]
 
 
