@@ -133,8 +133,8 @@ def is_gpu(typing: Any) -> Any:
 
 
 @intrinsic
-def byte_of(typing: Any, constant: Any, index: Any) -> Any:
-    """Read a global array of bytes, without the test for a negative index."""
+def entry_of(typing: Any, constant: Any, index: Any) -> Any:
+    """Read a global array of small unsigned integers, without the test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(constant)(context, builder, values[0]).data
