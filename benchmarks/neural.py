@@ -6,6 +6,8 @@ import numpy as np
 
 import fastrl
 
+from .problems import cases
+
 
 @numba.njit
 def balance(observation):
@@ -23,7 +25,7 @@ def random_batch(size, n_inputs=4, n_actions=2):
 
 
 class CriticBatches:
-    params = (32, 256, 1024), (1, 32, 256, 4096), ("sgd", "adam")
+    params = cases(32, 256, 1024), cases(1, 32, 256, 4096), cases("sgd", "adam")
     param_names = "width", "batch", "optimizer"
 
     def setup(self, width, batch, optimizer):
@@ -43,7 +45,7 @@ class CriticBatches:
 
 
 class CriticLearning:
-    params = ("njit", "python"), ("compiled", "python")
+    params = cases("njit", "python"), cases("compiled", "python")
     param_names = "policy", "backend"
 
     def setup(self, policy, backend):
@@ -56,7 +58,7 @@ class CriticLearning:
 
 
 class Control:
-    params = ("ActorCritic", "DQN"), ("CartPole-v1", "Acrobot-v1", "Blackjack-v1")
+    params = cases("ActorCritic", "DQN"), cases("CartPole-v1", "Acrobot-v1", "Blackjack-v1")
     param_names = "agent", "env"
 
     def setup(self, agent, env):
@@ -76,7 +78,7 @@ class Control:
 
 
 class Startup:
-    params = ("ActorCritic", "DQN")
+    params = cases("ActorCritic", "DQN")
     param_names = ("agent",)
 
     def timeraw_first_call_with_a_cold_cache(self, agent):

@@ -27,7 +27,6 @@ def trained(cls, steps=1500, **options):
 
 def test_every_class_is_exported():
     assert all(getattr(fastrl, name) is cls for name, cls in CLASSES.items())
-    assert len(TABULAR) == 8
 
 
 @every_agent

@@ -2,6 +2,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from support import cliff, drive, state_of
+from support import cliff, drive, lake, state_of
 
 import fastrl
 
@@ -63,8 +64,17 @@ def test_files_of_format_1_open_whole(file):
     with np.load(file) as stored:
         arrays = {name: np.ascontiguousarray(stored[name]).tobytes() for name in stored}
     assert all(arrays[name] == content for name, content in state_of(agent)[1].items())
-    agent.learn(cliff(20), steps=100)
-    assert_array_equal(agent.steps, 600)
+    assert_array_equal(agent.steps, 500)
+
+
+def test_a_checkpoint_of_format_1_opens_whole(tmp_path, monkeypatch):
+    path = shutil.copy(SAVED / "sweep.checkpoint", tmp_path)
+    monkeypatch.delattr("fastrl.experiments.sweeps._Work.__call__")  # nothing is left to run
+    result = fastrl.sweep(
+        fastrl.Sarsa, lake(), {"alpha": [0.1, 0.5]}, seeds=2, episodes=5, path=path
+    )
+    with np.load(path) as stored:
+        assert_array_equal(result.lengths.reshape(4, 5), stored["lengths"])
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,12 @@ def test_assigning_a_schedule_joins_it_at_the_agents_own_time():
     assert_array_equal(step_sizes(agent, 2), 0.25)
     agent.alpha = Linear(1, 0, steps=10)
     assert_allclose(step_sizes(agent, 3), [0.2, 0.1, 0], atol=1e-14)
+    with pytest.raises(RuntimeError, match="not its kind"):
+        agent.learn(
+            fastrl.MDP.from_arrays(np.ones((1, 4, 1)), np.ones((1, 4))),
+            1,
+            callback=lambda *_: setattr(agent, "alpha", 0.5),
+        )
     with pytest.raises(AttributeError):
         agent.gamma = 0.5
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import (
-    entry_of,
     count_bits,
     either,
+    entry_of,
     is_gpu,
     low_half,
     nth_bit,

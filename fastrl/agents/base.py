@@ -16,7 +16,7 @@ from fastrl._core.learner import Learner
 from fastrl._core.mind import MIND, aligned_zeros
 from fastrl._core.random import seed_streams
 from fastrl._core.stepping import Handle, Indices, NoMasks, Vectors
-from fastrl.agents import options, saving
+from fastrl.agents import options, saving, schedules
 from fastrl.agents.history import History
 from fastrl.agents.running import backends
 from fastrl.agents.running.job import NO_LIMIT, Job, Length, Setting, length_of
@@ -41,6 +41,15 @@ class Block(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
     bounds: tuple[float, float] | None = None  # inclusive, if rules use its values as indices
+
+
+def scheduled(name: str, doc: str) -> Any:
+    """Return the property of an option that takes a schedule, and may be assigned to."""
+
+    def assign(agent: "Agent", value: Any) -> None:
+        agent._reschedule(name, value)
+
+    return property(lambda agent: agent._options[name], assign, doc=doc)
 
 
 class Agent(Stepper):
@@ -283,6 +292,13 @@ class Agent(Stepper):
         """Give agents their initial values. `fresh` memory is still all zeros."""
         raise NotImplementedError
 
+    def _checked_schedule(self, name: str, value: Any) -> Any:
+        return schedules.checked(self._name, name, value, self.n_agents)
+
+    def _install(self, name: str, agents: Any = slice(None)) -> None:
+        """Write a scheduled option where its rule reads it."""
+        raise NotImplementedError
+
     def _mind_bounds(self) -> dict[str, tuple[int, int]]:
         """Return the values that rules can safely find in a mind's fields, for loading."""
         return {"action": (0, self._actions.size - 1)}
@@ -345,7 +361,36 @@ class Agent(Stepper):
         self._plug(self, self._handle(self._learner(Setting()), self._minds))
         vars(self).pop("_predictor", None)
 
+    def _memory_with(self, blocks: dict[str, Block]) -> dict[str, Any]:
+        """Return the memory with some arrays replaced by blank ones, as for a vector env's lanes."""
+        return self._memory | {
+            name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
+        }
+
+    def _checked_dtype(self, dtype: Any) -> np.dtype[Any]:
+        if not any(np.dtype(kind) == dtype for kind in (np.float64, np.float32)):
+            raise TypeError(f"{self._name}: dtype must be float64 or float32, got {dtype!r}")
+        return np.dtype(dtype)
+
     # The rest is plumbing.
+
+    def _reschedule(self, name: str, value: Any) -> None:
+        old, new = self._options[name], self._checked_schedule(name, value)
+        if old is None:
+            raise AttributeError(
+                f"this {self._name} was not built with {name}, so it cannot be set"
+            )
+        if isinstance(old, schedules.Visits) != isinstance(new, schedules.Visits):
+            raise ValueError(
+                f"{self._name}: {name} can be Visits only from the start, and stays so"
+            )
+        same_rule = schedules.rule_for(old)._numba_type_ == schedules.rule_for(new)._numba_type_
+        if self._learning and not same_rule:
+            raise RuntimeError(f"during learn, {name} can change its numbers but not its kind")
+        self._options[name] = new
+        self._install(name)
+        if not same_rule:
+            self._rebuild()
 
     @cached_property
     def _predictor(self) -> Stepper:

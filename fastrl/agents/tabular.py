@@ -13,7 +13,7 @@ from fastrl._core.scouts import Scout
 from fastrl._core.stepping import NoMasks, SeenMasks
 from fastrl._core.tabular import greedy, one_step, policies, summaries, tables
 from fastrl.agents import schedules
-from fastrl.agents.base import Agent, Block
+from fastrl.agents.base import Agent, Block, scheduled
 from fastrl.agents.running.backends import Venue
 from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Schedule, Visits
@@ -23,7 +23,6 @@ from fastrl.problems.features import Bins, Tiles, Tiling, fit
 from fastrl.problems.spaces import Space
 
 _MOST_SUMMARISED = 2**15  # states; beyond, a summary is one more wait for memory
-_SETTINGS = {"alpha": "alpha", "epsilon": "exploration", "temperature": "exploration"}
 
 
 class TabularOptions(TypedDict, total=False):
@@ -40,13 +39,6 @@ class TabularOptions(TypedDict, total=False):
     n_agents: int | None
     seed: ArrayLike | None
     use_action_mask: bool
-
-
-def _scheduled(name: str, doc: str) -> Any:
-    def assign(agent: "TabularAgent", value: Any) -> None:
-        agent._reschedule(name, value)
-
-    return property(lambda agent: agent._options[name], assign, doc=doc)
 
 
 class TabularAgent(Agent):
@@ -112,10 +104,13 @@ class TabularAgent(Agent):
         self._options |= self._checked_own_options(**vars(self).pop("_given", {}))
 
         self._own_q = q
-        self._last: tuple[Any, Setting, Learner] | None = None
         self._model_mask: NDArray[np.bool_] | None = None  # of the compiled env last learned in
         shape = self._n_rows, actions.size
-        kind = self._checked_dtype(dtype) if q is None else self._checked_table(q, dtype, shape)
+        kind = (
+            self._checked_dtype(np.float64 if dtype is None else dtype)
+            if q is None
+            else self._checked_table(q, dtype, shape)
+        )
         self._shares_table = q is not None and q.ndim == 2 and self.n_agents is not None
         self._n_tables = 1 if self._shares_table else self._count
         self._options |= {"dtype": kind.name, "initial_q": self._checked_start(initial_q, kind)}
@@ -133,9 +128,9 @@ class TabularAgent(Agent):
         self._minds["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
         self._start()
 
-    alpha = _scheduled("alpha", "The step size. Assigning to it takes effect at once.")
-    epsilon = _scheduled("epsilon", "The chance of exploring, or None. It may be assigned to.")
-    temperature = _scheduled("temperature", "The softmax temperature, or None. Likewise.")
+    alpha = scheduled("alpha", "The step size. Assigning to it takes effect at once.")
+    epsilon = scheduled("epsilon", "The chance of exploring, or None. It may be assigned to.")
+    temperature = scheduled("temperature", "The softmax temperature, or None. Likewise.")
 
     @property
     def q(self) -> NDArray[Any]:
@@ -214,8 +209,7 @@ class TabularAgent(Agent):
     def _new_learner(self, setting: Setting) -> Learner:
         memory = self._memory
         if setting.lanes is not None:
-            blocks = self._episode_blocks(setting.lanes).items()
-            memory = memory | {name: aligned_zeros(each.shape, each.dtype) for name, each in blocks}
+            memory = self._memory_with(self._episode_blocks(setting.lanes))
         table, *more_tables = self._tables(setting)
         exploration = self._schedule(self._exploration)
         policy = (
@@ -311,9 +305,17 @@ class TabularAgent(Agent):
             raise ValueError(f"{self._name}: q has been made read-only")
         return super()._venue(env, backend)
 
+    def _install(self, name: str, agents: Any = slice(None)) -> None:
+        field = "alpha" if name == "alpha" else "exploration"
+        schedules.install(self._options[name], self._minds, field, agents)
+
+    def _rebuild(self) -> None:
+        self._last: tuple[Any, Setting, Learner] | None = None
+        super()._rebuild()
+
     def _renew(self, agents: Any, fresh: bool) -> None:
         for name in "alpha", self._exploration:
-            schedules.install(self._options[name], self._minds, _SETTINGS[name], agents)
+            self._install(name, agents)
         own = self._own_blocks() | self._episode_blocks(self._count)
         keeps_table = self._shares_table and not isinstance(agents, slice)
         if not fresh:
@@ -343,32 +345,12 @@ class TabularAgent(Agent):
 
     # Checking options.
 
-    def _reschedule(self, name: str, value: Any) -> None:
-        old = self._options[name]
-        if old is None:
-            raise AttributeError(f"this {self._name} explores by {self._exploration}, not {name}")
-        new = self._checked_schedule(name, value)
-        if isinstance(old, Visits) != isinstance(new, Visits):
-            raise ValueError(
-                f"{self._name}: {name} can be Visits only from the start, and then stays so"
-            )
-        before, self._options[name] = self._schedule(name)._numba_type_, new
-        schedules.install(new, self._minds, _SETTINGS[name])
-        if self._schedule(name)._numba_type_ != before:
-            self._last = None
-            self._rebuild()
-
     def _checked_schedule(self, name: str, value: Any) -> Any:
         if isinstance(value, Visits) and self._tiling:
             raise ValueError(
                 f"{self._name}: Visits counts states, which Tiles do not have; use Bins"
             )
-        return schedules.checked(self._name, name, value, self.n_agents)
-
-    def _checked_dtype(self, dtype: Any) -> np.dtype[Any]:
-        if dtype is not None and not any(np.dtype(kind) == dtype for kind in (float, np.float32)):
-            raise TypeError(f"{self._name}: dtype must be float64 or float32, got {dtype!r}")
-        return np.dtype(dtype)
+        return super()._checked_schedule(name, value)
 
     def _checked_table(self, q: Any, dtype: Any, shape: tuple[int, int]) -> np.dtype[Any]:
         label = f"{self._name}: q"

@@ -11,8 +11,8 @@ from fastrl._core.learner import Learner
 from fastrl._core.mind import SETTING
 from fastrl._core.neural import learners
 from fastrl.agents import schedules
-from fastrl.agents.base import Block
-from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate, scheduled
+from fastrl.agents.base import Block, scheduled
+from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear

@@ -16,7 +16,7 @@ from fastrl._core.neural.learners import Greedy
 from fastrl._core.neural.network import COUNTER_STRIDE
 from fastrl._core.stepping import Handle
 from fastrl.agents import options, schedules
-from fastrl.agents.base import Agent, Block
+from fastrl.agents.base import Agent, Block, scheduled
 from fastrl.agents.neural.networks import Architecture, whole_lines
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.schedules import Schedule, Visits
@@ -26,19 +26,6 @@ from fastrl.problems.spaces import Space
 Activation = Literal["tanh", "relu"]
 Optimizer = Literal["adam", "sgd"]
 Rate = ArrayLike | Schedule
-
-
-def scheduled(name: str, doc: str) -> Any:
-    """Return the property of an option that takes a schedule, and may be assigned to."""
-
-    def assign(agent: "NeuralAgent", value: Any) -> None:
-        before = schedules.rule_for(agent._options[name])._numba_type_
-        agent._take_schedule(name, value)
-        agent._install(name)
-        if schedules.rule_for(agent._options[name])._numba_type_ != before:
-            agent._rebuild()
-
-    return property(lambda agent: agent._options[name], assign, doc=doc)
 
 
 class NeuralAgent(Agent):
@@ -72,15 +59,13 @@ class NeuralAgent(Agent):
             raise TypeError(
                 f"{name}: hidden must list the layers' widths, as (64, 64), got {hidden!r}"
             )
-        if not any(np.dtype(kind) == dtype for kind in (np.float32, np.float64)):
-            raise TypeError(f"{name}: dtype must be float32 or float64, got {dtype!r}")
         self._options |= {
             "hidden": tuple(self._size("hidden", width) for width in hidden),
             "activation": checks.one_of(f"{name}: activation", activation, ("tanh", "relu")),
             "optimizer": checks.one_of(f"{name}: optimizer", optimizer, ("adam", "sgd")),
             "target_sync": None if target_sync is None else self._size("target_sync", target_sync),
             "batch_size": self._size("batch_size", batch_size),
-            "dtype": np.dtype(dtype).name,
+            "dtype": self._checked_dtype(dtype).name,
         }
         self._take_schedule("learning_rate", learning_rate)
         widths = reading.width, *self._options["hidden"], actions.size
@@ -120,11 +105,14 @@ class NeuralAgent(Agent):
         return size
 
     def _take_schedule(self, name: str, value: Any) -> None:
+        self._options[name] = self._checked_schedule(name, value)
+
+    def _checked_schedule(self, name: str, value: Any) -> Any:
         if isinstance(value, Visits):
             raise ValueError(
                 f"{self._name}: {name} cannot be Visits, as a network counts no states"
             )
-        self._options[name] = schedules.checked(self._name, name, value, self.n_agents)
+        return super()._checked_schedule(name, value)
 
     def _finish(self, capacity: int, rows: int, **own_blocks: Block) -> None:
         """Allocate room for `capacity` transitions, and for so many `rows` in each network."""
@@ -155,10 +143,7 @@ class NeuralAgent(Agent):
         return {"sights": Block((lanes, 2, whole_lines(reading.space.n_inputs)), np.float64)}
 
     def _memory_for(self, lanes: int | None, reading: Reading) -> dict[str, Any]:
-        if lanes is None:
-            return self._memory
-        blocks = self._episode_blocks(lanes, reading).items()
-        return self._memory | {name: aligned_zeros(each.shape, each.dtype) for name, each in blocks}
+        return self._memory_with({} if lanes is None else self._episode_blocks(lanes, reading))
 
     def _assemble(self, rule: Any, memory: dict[str, Any], reading: Reading, *own: Any) -> Any:
         """Return a `Neural` rule, given the fields that it adds."""

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastrl._core.learner import Learner
 from fastrl._core.neural import learners
 from fastrl.agents import options
-from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate, scheduled
+from fastrl.agents.base import scheduled
+from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear
