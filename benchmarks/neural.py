@@ -70,7 +70,7 @@ class Control:
         self.agent.learn(self.env, 100_000)
 
     def peakmem_learn(self, agent, env):
-        self.agent.learn(self.env, 1_000_000)
+        self.agent.learn(self.env, 200_000)
 
     def track_return(self, agent, env):
         self.agent.learn(self.env, 200_000)

@@ -72,14 +72,14 @@ def test_each_agent_has_its_own_state_and_the_users_array_is_untouched():
 def test_float_vectors_go_through_features():
     point = njit(lambda state, rng: (0.9, 0.1))
     env = env_with(
-        njit(lambda state, action, rng: (state, action, True)),
+        njit(lambda state, action, rng: (state, action == 3, True)),
         point,
         spaces.Box(0, 1, (2,)),
         state=[0.0, 0.0],
     )
     agent = fastrl.QLearning.for_env(env, features=fastrl.Bins(2), alpha=1, epsilon=1, seed=0)
     agent.learn(env, steps=100)
-    assert_array_equal(agent.q[2], [0, 1, 2, 3])
+    assert_array_equal(agent.q[2], [0, 0, 0, 1])
 
 
 @njit

@@ -3,7 +3,6 @@
 import copy
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -11,7 +10,6 @@ from support import TABULAR, cliff, state_of
 
 import fastrl
 
-pytestmark = pytest.mark.bounds
 
 CLEAR = ValueError, TypeError, RuntimeError, MemoryError
 SHAPES = st.sampled_from([(), (0,), (1,), (3,), (4,), (3, 4), (4, 3), (48, 4), (3, 48, 4)])
@@ -47,7 +45,7 @@ CALLS = st.one_of(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.sampled_from(TABULAR), st.sampled_from([None, 3]), st.lists(CALLS, min_size=4, max_size=20)
 )

@@ -9,8 +9,6 @@ from support import TABULAR, cliff
 
 import fastrl
 
-pytestmark = pytest.mark.bounds
-
 
 class Chain(gym.Env):
     """0 → 1 → 2 → 3 by the one legal action, which pays 1. State 3 is never acted in."""

@@ -362,7 +362,7 @@ class Agent(Stepper):
         vars(self).pop("_predictor", None)
 
     def _memory_with(self, blocks: dict[str, Block]) -> dict[str, Any]:
-        """Return the memory with some arrays replaced by blank ones, as for a vector env's lanes."""
+        """Return the memory with some arrays replaced by blank ones, for a vector env's lanes."""
         return self._memory | {
             name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
         }

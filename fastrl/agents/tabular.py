@@ -63,6 +63,7 @@ class TabularAgent(Agent):
     """
 
     _rule: ClassVar[type[one_step.Tabular]]
+    _last: tuple[Any, Setting, Learner] | None  # see `_learner`
     _layers: ClassVar[int] = 1  # tables for each agent
     _summarisable: ClassVar[bool] = True  # every write goes through `Table.update`
     _foreseeable: ClassVar[bool] = True  # it draws once a step, so a scout can follow
@@ -310,7 +311,7 @@ class TabularAgent(Agent):
         schedules.install(self._options[name], self._minds, field, agents)
 
     def _rebuild(self) -> None:
-        self._last: tuple[Any, Setting, Learner] | None = None
+        self._last = None
         super()._rebuild()
 
     def _renew(self, agents: Any, fresh: bool) -> None:

@@ -31,7 +31,7 @@ class SweepResult:
     clock: str
 
     @classmethod
-    def from_curves(
+    def _from_curves(
         cls, settings: list[dict[str, Any]], length: Length, arrays: dict[str, Any]
     ) -> Self:
         other = arrays["other_clock"]

@@ -108,7 +108,7 @@ def sweep(
             checkpoint.add((task.settings, task.seeds), results)
             if report:
                 report(checkpoint.done.sum())
-    return SweepResult.from_curves(listed, length, curves)
+    return SweepResult._from_curves(listed, length, curves)
 
 
 @dataclass(frozen=True)

@@ -171,8 +171,9 @@ def adapter(
             )
         else:
             observation, reward, terminated = function(array, generator_of(mind)), 0.0, False
-        if not math.isfinite(reward):
-            raise Refused("CompiledEnv: a reward must be finite, got {}", reward)
+        earned = np.float64(reward)
+        if not math.isfinite(earned):
+            raise Refused("CompiledEnv: a reward must be finite, got {}", earned)
         if is_index:
             row: Any = np.int64(observation) - first
             if np.uint64(row) >= np.uint64(size):
@@ -190,7 +191,7 @@ def adapter(
                 row = _row(values, low, counts)
         if has_dead_ends and not terminated and not live[row]:
             raise Refused("CompiledEnv: action_mask allows no action in the live state {}", row)
-        return row, float(reward), bool(terminated)
+        return row, earned, bool(terminated)
 
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
     return numba.njit(ADAPTER, **options)(adapted).overloads[ADAPTER.args]

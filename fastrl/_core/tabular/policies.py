@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fastrl._core.choice import is_legal
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import times
@@ -64,7 +66,7 @@ class Softmax(Policy):
     def weigh(self, mind: Mind, row: Span, mask: Span, temperature: float) -> tuple[Span, float]:
         """Weigh each action against the best, so nothing overflows and 0 degrees is greedy."""
         weights = self.scratch.row(mind)
-        best, total = float(row_max(row, mask)), 0.0
+        best, total = np.float64(row_max(row, mask)), 0.0
         for action in range(len(row)):
             gap = row[action] - best
             if not is_legal(mask, action):
