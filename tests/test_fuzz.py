@@ -10,7 +10,6 @@ from support import TABULAR, cliff, state_of
 
 import fastrl
 
-
 CLEAR = ValueError, TypeError, RuntimeError, MemoryError
 SHAPES = st.sampled_from([(), (0,), (1,), (3,), (4,), (3, 4), (4, 3), (48, 4), (3, 48, 4)])
 KINDS = st.sampled_from(

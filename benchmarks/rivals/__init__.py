@@ -1,1 +1,0 @@
-"""What a practised user writes by hand, for fastrl to be timed against."""
