@@ -105,13 +105,13 @@ class Saving:
 
 
 class Sweep:
-    params, param_names = cases((10, 100), (1000, 1)), ("settings and seeds",)
+    params, param_names = cases(10, 1000), ("settings",)
 
-    def setup(self, sizes):
+    def setup(self, n_settings):
         self.env = problem("FrozenLake 4x4")[0]
-        self.time_sweep(sizes)
+        self.time_sweep(n_settings)
 
-    def time_sweep(self, sizes):
-        settings = {"alpha": np.linspace(0.1, 1, sizes[0])}
-        options = {"seeds": sizes[1], "steps": 10_000, "threads": 1, "dtype": np.float32}
+    def time_sweep(self, n_settings):
+        settings = {"alpha": np.linspace(0.1, 1, n_settings)}
+        options = {"seeds": 1000 // n_settings, "steps": 10_000, "threads": 1, "dtype": np.float32}
         fastrl.sweep(fastrl.QLearning, self.env, settings, **options)

@@ -30,7 +30,7 @@ def pair(width):
     return critic, [(jnp.array(weights), jnp.array(biases)) for weights, biases in layers]
 
 
-def time_updates(width, size):
+def update_seconds(width, size):
     """Return each side's seconds for an update. JAX keeps its batch on the device, and is waited
     for only at the end of a run of updates.
     """
@@ -58,7 +58,7 @@ def time_updates(width, size):
     return seconds
 
 
-def time_fused(width):
+def fused_seconds(width):
     """Return each side's seconds for one transition. fastrl also steps CartPole and the policy."""
     import jax
 
@@ -76,6 +76,6 @@ def compare():
     """Yield (label, fastrl's seconds, JAX's seconds) for an update."""
     for width in WIDTHS:
         for size in BATCHES:
-            yield f"critic.update, {width} units, batch of {size}", *time_updates(width, size)
+            yield f"critic.update, {width} units, batch of {size}", *update_seconds(width, size)
     for width in WIDTHS:
-        yield f"critic.learn, {width} units (JAX update_many)", *time_fused(width)
+        yield f"critic.learn, {width} units (JAX update_many)", *fused_seconds(width)
