@@ -21,7 +21,7 @@ def run(*command, cwd):
 
 def oldest():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    return [each.replace(">=", "==") for each in declared if re.match("num|gym|scipy", each)]
+    return [each.replace(">=", "==") + ".*" for each in declared if re.match("num|gym|scipy", each)]
 
 
 def check(kind, interpreter, sdist, place):

@@ -12,8 +12,7 @@ import fastrl
 from fastrl.agents import saving
 
 ROOT = Path(__file__).parents[1]
-TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))
-CLIFF = max(name for name in gym.registry if name.startswith("CliffWalking-"))
+TAXI, CLIFF = "Taxi-v4", "CliffWalking-v1"
 
 TABULAR = [cls for cls in saving.CLASSES.values() if issubclass(cls, fastrl.TabularAgent)]
 

@@ -66,9 +66,8 @@ def _space_fields(space: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(space, spaces.MultiBinary):
         return "MultiBinary", {"n": space.n}
     dtype = {"dtype": space.dtype.name}
-    if isinstance(space, spaces.Discrete):  # older releases take no dtype
-        usual = space.dtype == np.int64
-        return "Discrete", {"n": space.n, "start": space.start, **({} if usual else dtype)}
+    if isinstance(space, spaces.Discrete):
+        return "Discrete", {"n": space.n, "start": space.start, **dtype}
     if isinstance(space, spaces.MultiDiscrete):
         return "MultiDiscrete", {"nvec": space.nvec, "start": space.start, **dtype}
     return "Box", {"low": space.low, "high": space.high, **dtype}

@@ -63,6 +63,6 @@ class OnPythonEnv:
 
 
 def _autoreset_mode(env: Any) -> str:
-    # Some releases share one `metadata` among envs, so the attribute is the better witness.
+    # Envs can share one `metadata`, so the attribute is the better witness.
     mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", "NextStep"))
     return getattr(mode, "value", mode)
