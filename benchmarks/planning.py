@@ -12,8 +12,6 @@ from fastrl.problems.translation import translate
 from .problems import cases
 from .rivals.workloads import GAMMA, random_mdp
 
-TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
-
 
 def random_outcomes(n_states, n_actions, episodic=True):
     """Return the arguments of `MDP.from_outcomes` for four random outcomes a pair."""
@@ -30,7 +28,7 @@ def random_model(n_states, n_actions, episodic=True):
 def make_env(name):
     """Return Taxi, or a slippery lake of the size in its name."""
     if name == "taxi":
-        return gym.make(TAXI)
+        return gym.make("Taxi-v4")
     size = int(name.removeprefix("lake "))
     return gym.make("FrozenLake-v1", desc=generate_random_map(size, p=0.9, seed=0))
 

@@ -10,14 +10,12 @@ import pytest
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import CLIFF, TAXI
 
 from fastrl.problems import mdp as mdp_module
 from fastrl.problems import planning
 from fastrl.problems.mdp import MDP
 from fastrl.problems.planning import best_return, evaluate_policy, policy_iteration, value_iteration
-
-TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
-CLIFF = next(name for name in gym.registry if name.startswith("CliffWalking-"))
 
 planners = pytest.mark.parametrize("plan", [value_iteration, policy_iteration])
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)

@@ -15,13 +15,10 @@ from gymnasium.envs.toy_text import blackjack, frozen_lake, taxi
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import CLIFF, TAXI
 
 from fastrl.problems.mdp import MDP
 from fastrl.problems.translation import NotCompilable, require_pristine, translate, unwrap
-
-TAXI = next(name for name in gym.registry if name.startswith("Taxi-"))
-CLIFF = next(name for name in gym.registry if name.startswith("CliffWalking-"))
-RECENT = pytest.mark.skipif(TAXI == "Taxi-v3", reason="needs options of Gymnasium 1.3")
 
 
 def lake(**options):
@@ -58,10 +55,8 @@ def stepped(env, state, action, draws):
         ("FrozenLake-v1", {"desc": ["SFH", "FSG"], "is_slippery": False}, 1),
         (CLIFF, {"is_slippery": True}, 3),
         (TAXI, {}, 1),
-        pytest.param(TAXI, {"is_rainy": True}, 10, marks=RECENT),
-        pytest.param(
-            "FrozenLake-v1", {"success_rate": 1, "reward_schedule": (5, -2, -1)}, 2, marks=RECENT
-        ),
+        (TAXI, {"is_rainy": True}, 10),
+        ("FrozenLake-v1", {"success_rate": 1, "reward_schedule": (5, -2, -1)}, 2),
     ],
 )
 def test_every_pair_steps_as_the_real_env_does(name, options, draws):
@@ -175,7 +170,7 @@ def lake_with_row(row):
         (lambda: lake_with_row([(np.nan, 0, 0, False)]), r"probability in P\[2, 1, 0\]"),
         (lambda: lake_with_row([(1, 0, np.zeros(()), False)]), "ndarray"),
         (lambda: lake_with_row([(1, 0, 0)]), "P must list"),
-        pytest.param(lambda: gym.make(TAXI, fickle_passenger=True), "fickle", marks=RECENT),
+        (lambda: gym.make(TAXI, fickle_passenger=True), "fickle"),
     ],
 )
 @pytest.mark.parametrize("read", [translate, MDP.from_env])
