@@ -75,21 +75,23 @@ def _column(columns: int, which: int, dtype: Any, count: int) -> Span:
 def _choose(layout: Layout, table_address: int, columns: int, mask: int, count: int) -> int:
     states, actions = _column(columns, 0, np.int64, count), _column(columns, 1, np.int64, count)
     epsilons, bits = _column(columns, 6, np.float64, count), _column(columns, 1, np.uint64, count)
+    # `bits` is `actions`: each place holds random bits until its action is chosen.
     stream, held = _column(columns, 2, layout.streams, 1), on_stack(layout.streams, 1)
     held[0] = stream[0]
-    for index in range(count):  # each action's place holds its random bits until it is chosen
+    wide = layout.n_actions > 64  # rows that exploring does not read, and so need not load
+    for index in range(count if wide else 0):
         bits[index] = draw(held[0])
-    stream[0] = held[0]
     table = _read_table(table_address)
     lead = layout.lead(table)
     for index in range(-lead, count):
         ahead = index + lead
-        unread = layout.n_actions > 64 and ahead < count and explores(epsilons[ahead], bits[ahead])
-        if lead and ahead < count and not unread:
+        if lead and ahead < count and not (wide and explores(epsilons[ahead], bits[ahead])):
             layout.anticipate(table, states[ahead])
         if index >= 0:
             row, legal = layout.row(table, states[index]), layout.mask(mask, index)
-            actions[index] = epsilon_greedy(row, legal, epsilons[index], bits[index])
+            luck = bits[index] if wide else draw(held[0])
+            actions[index] = epsilon_greedy(row, legal, epsilons[index], luck)
+    stream[0] = held[0]
     return count
 
 

@@ -177,7 +177,7 @@ def adapter(
         if is_index:
             row: Any = np.int64(observation) - first
             if np.uint64(row) >= np.uint64(size):
-                raise Refused("CompiledEnv: observation {} is outside its space", observation)
+                raise Refused("CompiledEnv: observation {} is outside its space", row + first)
         else:
             row, values = 0, span_at(vector, np.float64, n_inputs, 1)
             count = flatten(observation, values, 0)

@@ -36,7 +36,7 @@ class OnGpu:
         self._kernel = kernel_for(self._run._numba_type_)
         arrays = {id(array): array for array in _arrays(self._run)}
         gpu.require_room(sum(array.nbytes for array in arrays.values()), len(job.minds))
-        self._copies = {key: gpu.Mirror(array, job.threads) for key, array in arrays.items()}
+        self._copies = {key: gpu.Mirror(array) for key, array in arrays.items()}
         tally = job.tally
         self._history = [
             self._copies[id(a)] for a in (tally.returns, tally.lengths, tally.other_clock)
@@ -44,7 +44,7 @@ class OnGpu:
         self._walkers = self._copies[id(job.walkers)]
         lasting = [job.minds] if job.evaluating else [job.minds, *_arrays(self._run.learner)]
         self._lasting = [self._copies[key] for key in dict.fromkeys(map(id, lasting))]
-        self._words = gpu.Mirror(np.array(self._layout(self._run), np.int64), 1)
+        self._words = gpu.Mirror(np.array(self._layout(self._run), np.int64))
         self._stale = [copy for copy in self._copies.values() if copy not in self._history]
         self._stale.append(self._words)
         self._pace, self._steps, self._on_device = (

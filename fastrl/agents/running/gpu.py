@@ -1,15 +1,8 @@
 """Finding a GPU, and moving arrays to it and back."""
 
-import functools
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-
-_PIECE = 2**22  # bytes
-_MOST_THREADS = 12
-_staging_lock = threading.Lock()
 
 
 def require_cuda() -> Any:
@@ -45,57 +38,24 @@ def grid(n_agents: int) -> tuple[int, int]:
 
 
 class Mirror:
-    """An array's copy on the device.
+    """An array's copy on the device."""
 
-    Large ones pass through pinned buffers on several threads. The driver alone would copy, and
-    fault in fresh pages, on one.
-    """
-
-    def __init__(self, array: Any, threads: int) -> None:
-        self._cuda, self._dtype = require_cuda(), array.dtype
-        self._host = array.reshape(-1).view(np.uint8)
-        self._device = self._cuda.device_array(max(1, array.nbytes), np.uint8)
-        self._threads = min(threads, _MOST_THREADS, array.nbytes // (2 * _PIECE))
+    def __init__(self, array: Any) -> None:
+        self._dtype, self._host = array.dtype, array.reshape(-1).view(np.uint8)
+        self._device = require_cuda().device_array(array.nbytes, np.uint8)
         interface = getattr(self._device, "__cuda_array_interface__", None)
         # Numba's simulator keeps a device array in the host's memory.
         self.address = interface["data"][0] if interface else self._device.ctypes.data
 
     def upload(self) -> None:
-        self._move(upward=True)
+        self._device.copy_to_device(self._host)
 
     def download(self) -> None:
-        self._move(upward=False)
+        self._device.copy_to_host(self._host)
 
     def head(self) -> Any:
         """Return the first few thousand elements as they are on the device."""
         return self._device[: 4096 * self._dtype.itemsize].copy_to_host().view(self._dtype)
-
-    def _move(self, upward: bool) -> None:
-        if self._threads < 2:
-            if self._host.size:
-                (self._device.copy_to_device if upward else self._device.copy_to_host)(self._host)
-            return
-        device = self._cuda.current_context().device.id
-
-        def move_share(thread: int) -> None:
-            with self._cuda.gpus[device]:
-                buffer, stream = _staging(device, thread)
-                for start in range(thread * _PIECE, self._host.size, self._threads * _PIECE):
-                    host, remote = (
-                        each[start : start + _PIECE] for each in (self._host, self._device)
-                    )
-                    staged = buffer[: host.size]
-                    if upward:
-                        staged[:] = host
-                        remote.copy_to_device(staged, stream)
-                    else:
-                        remote.copy_to_host(staged, stream)
-                    stream.synchronize()
-                    if not upward:
-                        host[:] = staged
-
-        with _staging_lock, ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(move_share, range(self._threads)))
 
 
 def download_whole(mirrors: list[Mirror]) -> None:
@@ -106,9 +66,3 @@ def download_whole(mirrors: list[Mirror]) -> None:
     except KeyboardInterrupt:
         download_whole(mirrors)
         raise
-
-
-@functools.cache
-def _staging(device: int, thread: int) -> tuple[Any, Any]:
-    cuda = require_cuda()
-    return cuda.pinned_array(_PIECE, np.uint8), cuda.stream()
