@@ -19,8 +19,6 @@ from fastrl._core.spans import Span, window
 # number of them. One look-up takes half the time of counting bits, on the loop's critical path.
 _SETS = [[action for action in range(6) if bits >> action & 1] or [0] for bits in range(64)]
 _PICKS = np.array([[each[n * len(each) // 60] for each in _SETS] for n in range(60)], np.uint8)
-# The same for up to four, two bits a pick, so that the look-up need not wait for the candidates.
-_PACKED_PICKS = (_PICKS[::5, :16] << 2 * np.arange(16)).sum(axis=1).astype(np.uint32)
 
 
 @rule
@@ -71,8 +69,6 @@ def epsilon_greedy_among(
     """
     candidates = either(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
     share = low_half(bits)
-    if n_actions <= 4 and not is_gpu():
-        return entry_of(_PACKED_PICKS, share * 12 >> 32) >> 2 * candidates & 3
     if n_actions <= 6 and not is_gpu():  # a warp reads constant memory one address at a time
         return entry_of(_PICKS, (share * 60 >> 32) * 64 + candidates)
     return nth_bit(candidates, share * count_bits(candidates) >> 32)

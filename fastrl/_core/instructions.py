@@ -29,10 +29,7 @@ def either(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         choice = builder.select(*values)
         choice.set_metadata("unpredictable", builder.module.add_metadata([]))
-        if on_gpu(context) or choice.type != INT:
-            return choice
-        # An empty asm hides the choice from optimisations that would rebuild it without that mark.
-        return builder.asm(ir.FunctionType(INT, [INT]), "", "=r,0", [choice], side_effect=False)
+        return choice
 
     kind = typing.unify_types(types.unliteral(if_true), types.unliteral(if_false))
     return kind(types.boolean, kind, kind), emit
