@@ -1,12 +1,16 @@
 """What several test modules use. Most envs have four actions, so that they share compiled code."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pytest
 
 import fastrl
 from fastrl.agents import saving
@@ -71,6 +75,29 @@ class Masked(gym.Wrapper):
         assert self.masks[self.place, action]
         self.place, *outcome, _ = self.env.step(action)
         return self.place, *outcome, {"action_mask": self.masks[self.place]}
+
+
+@contextlib.contextmanager
+def interrupted(under_way=lambda: True):
+    """Press Ctrl-C once the body is `under_way`, and expect that to end it."""
+    over = threading.Event()
+
+    def press():
+        while not over.wait(0.05):
+            if under_way():
+                return os.kill(os.getpid(), signal.SIGINT)
+
+    # A process started in the background inherits an ignored SIGINT.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    presser = threading.Thread(target=press)
+    presser.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        over.set()
+        presser.join()
+        signal.signal(signal.SIGINT, handler)
 
 
 def run_python(*arguments, cwd=None, **variables):

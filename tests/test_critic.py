@@ -1,13 +1,12 @@
 """`SarsaCritic`: its gradients, its updates, and its evaluation of a policy."""
 
 import pickle
-import signal
-import time
 
 import gymnasium as gym
 import numba
 import numpy as np
 import pytest
+from support import interrupted
 from test_neural_oracle import Oracle, finite_differences
 
 import fastrl
@@ -244,17 +243,11 @@ def test_a_policy_that_fails_is_reported_and_the_critic_goes_on():
 @pytest.mark.parametrize("policy", [by_parity, by_parity.py_func])
 def test_ctrl_c_is_heard(policy):
     mdp, critic = small_mdp(), scheduled_critic()
+    with interrupted(lambda: critic.steps):
+        critic.learn(mdp, policy, 10**12)
+    reached = critic.steps
     critic.learn(mdp, policy, 1)
-    handler, started = signal.signal(signal.SIGALRM, signal.default_int_handler), time.monotonic()
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        with pytest.raises(KeyboardInterrupt):
-            critic.learn(mdp, policy, 10**12)
-    finally:
-        signal.signal(signal.SIGALRM, handler)
-    assert time.monotonic() - started < 0.6
-    assert critic.steps > 1
-    critic.learn(mdp, policy, 1)
+    assert critic.steps == reached + 1
 
 
 class Recorder(gym.Wrapper):

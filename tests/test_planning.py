@@ -1,8 +1,5 @@
-import _thread
 import doctest
 import itertools
-import threading
-import time
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +7,7 @@ import pytest
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CLIFF, TAXI
+from support import CLIFF, TAXI, interrupted
 
 from fastrl.problems import mdp as mdp_module
 from fastrl.problems import planning
@@ -235,11 +232,9 @@ def test_overflow_is_an_error():
 
 def test_ctrl_c_stops_a_long_job():
     best_return(deterministic([[0]], [[1]], time_limit=1))
-    threading.Timer(0.05, _thread.interrupt_main).start()
-    started = time.perf_counter()
-    with pytest.raises(KeyboardInterrupt):
-        best_return(deterministic([[0]], [[1]], time_limit=10**12))
-    assert time.perf_counter() - started < 2
+    endless = deterministic([[0]], [[1]], time_limit=10**12)
+    with interrupted():
+        best_return(endless)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """Ctrl-C, threads, forks, the compile cache and memory."""
 
 import multiprocessing
-import os
 import shutil
-import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 from numpy.testing import assert_array_equal
-from support import cliff, lake, run_python
+from support import cliff, interrupted, lake, run_python
 
 import fastrl
 
@@ -29,14 +27,10 @@ import fastrl
 )
 def test_ctrl_c_is_heard_and_the_agent_goes_on(cls, options, backend):
     agent = cls.for_env(cliff(), seed=0, **options)
-    agent.learn(cliff(), steps=1, backend=backend)
     threads = threading.active_count()
-    (timer := threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))).start()
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted(lambda: np.any(agent.steps)):
         agent.learn(cliff(), steps=10**12, backend=backend)
-    timer.join()
     reached = agent.steps
-    assert np.max(reached) > 1
     assert threading.active_count() == threads
     agent.learn(cliff(), steps=10, backend=backend)
     assert_array_equal(agent.steps, reached + 10)

@@ -9,7 +9,7 @@ from scipy import sparse, stats
 from support import random_mdp
 
 import fastrl
-from fastrl.agents.running import scouting
+from fastrl.agents.running import fused, scouting
 from fastrl.problems import sampling
 
 pytestmark = pytest.mark.bounds
@@ -55,6 +55,8 @@ def test_starts_and_outcomes_come_as_often_as_they_should(n_states):
 @pytest.mark.parametrize("length", [{"steps": 400_000}, {"episodes": 40_000}])
 def test_scouts_change_nothing(length, monkeypatch):
     mdp, calls = random_mdp(40_000, time_limit=50), []
+    # Chunks grow with the machine's speed, and one large chunk would leave the scouts no turn.
+    monkeypatch.setattr(fused.Pace, "adapt", lambda *_: None)
     advance = scouting.Scouting.advance
     monkeypatch.setattr(
         scouting.Scouting, "advance", lambda *given: calls.append(1) or advance(*given)

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 import zipfile
 from pathlib import Path
 
@@ -142,12 +141,16 @@ def test_a_full_disk_leaves_the_old_file_whole(path):
 
 def test_a_kill_in_mid_save_leaves_the_old_file_whole(path):
     before = path.read_bytes()
-    code = f"import fastrl; fastrl.QLearning(10**7, 4).save({str(path)!r})"
-    with subprocess.Popen([sys.executable, "-c", code]) as saver:
-        while len(os.listdir(path.parent)) == 1 and saver.poll() is None:
-            time.sleep(0.001)
-        saver.kill()
-    assert saver.returncode == -signal.SIGKILL
+    code = f"""
+import fastrl, resource, signal
+agent = fastrl.QLearning(100_000, 4)
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # so that the write which passes the limit kills
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+agent.save({str(path)!r})
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGXFSZ
+    assert len(os.listdir(path.parent)) == 2
     assert path.read_bytes() == before
 
 
