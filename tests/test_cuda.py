@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from support import TABULAR, cliff, lake, random_mdp, run_python, state_of
 
 import fastrl
-from fastrl.agents.running import gpu
+from fastrl.agents.running import gpu, mirror
 
 try:
     HAS_DEVICE = bool(gpu.require_cuda())
@@ -74,6 +74,12 @@ def test_a_callback_sees_and_may_change_the_live_table():
     assert_array_equal(
         assert_same_on_both(fastrl.QLearning, lake(), length, initial_q=1)[1].steps, 600
     )
+
+
+@on_a_device
+def test_arrays_that_move_in_pieces_on_several_threads_arrive_whole(monkeypatch):
+    monkeypatch.setattr(mirror, "_PIECE", 72 * N_AGENTS)
+    assert_same_on_both(fastrl.QLearning, lake(), {"steps": 3000, "threads": 3}, initial_q=1)
 
 
 @on_a_device

@@ -4,10 +4,12 @@ import functools
 from typing import Any
 
 import numba
+import numpy as np
 from numba import cuda
 
 from fastrl._core.loop import advance
 from fastrl._core.parts import PartType, part_at
+from fastrl._core.spans import span_at
 
 
 @functools.cache
@@ -15,17 +17,27 @@ def kernel_for(run_type: PartType) -> Any:
     """Return the kernel for a type of `Run`, whose words lie at a device address."""
 
     @numba.njit(forceinline=True, error_model="numpy")
-    def advance_one(address: int, agent: int, steps: int, episodes: int) -> int:
-        return advance(part_at(run_type, address), 0, agent, agent + 1, steps, episodes)
+    def advance_one(address: int, agent: int, steps: int, episodes: int, status: int) -> None:
+        result = advance(part_at(run_type, address), 0, agent, agent + 1, steps, episodes)
+        if result:
+            span_at(status, np.int64, 2, 1)[int(result > 0)] = result
 
     @cuda.jit
-    def advance_all(address: int, n_agents: int, steps: int, episodes: int, status: Any) -> None:
-        """`status` gets a fault, and whether any agent may not have its episodes yet."""
+    def advance_all(address: int, n_agents: int, steps: int, episodes: int, status: int) -> None:
+        """The two words at `status` get a fault, and whether any agent may want more steps."""
         for agent in range(cuda.grid(1), n_agents, cuda.gridsize(1)):
-            result = advance_one(address, agent, steps, episodes)
-            if result < 0:
-                status[0] = result
-            elif result > 0:
-                status[1] = 1
+            advance_one(address, agent, steps, episodes, status)
 
     return advance_all
+
+
+@numba.njit(forceinline=True)
+def _copy_word(target: int, source: int) -> None:
+    span_at(target, np.int64, 1, 1)[0] = span_at(source, np.int64, 1, 1)[0]
+
+
+@cuda.jit
+def gather(target: int, source: int, count: int, stride: int) -> None:
+    """Copy `count` words, which lie `stride` bytes apart, to lie side by side."""
+    for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+        _copy_word(target + 8 * index, source + stride * index)

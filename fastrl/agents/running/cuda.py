@@ -1,5 +1,6 @@
 """Running the fused loop on a GPU, in launches short enough for Ctrl-C and a progress bar."""
 
+import itertools
 import time
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from fastrl.agents.faults import error_for
 from fastrl.agents.running import gpu
 from fastrl.agents.running.fused import Pace, build_run
 from fastrl.agents.running.job import NO_LIMIT, Job, Setting
+from fastrl.agents.running.mirror import Mirror
 from fastrl.problems.compiled import Compiled
 
 _LAUNCH_SECONDS = 0.05
@@ -30,67 +32,79 @@ class OnGpu:
             raise ValueError(f'backend="cuda" runs only tabular agents, not {job.name}')
         if job.in_order:
             raise ValueError('backend="cuda" cannot update one shared table in order')
-        self._cuda = gpu.require_cuda()
-        from fastrl._core.cuda import kernel_for
+        gpu.require_cuda()
+        from fastrl._core.cuda import gather, kernel_for
 
-        self._kernel = kernel_for(self._run._numba_type_)
-        arrays = {id(array): array for array in _arrays(self._run)}
-        gpu.require_room(sum(array.nbytes for array in arrays.values()), len(job.minds))
-        self._copies = {key: gpu.Mirror(array) for key, array in arrays.items()}
-        tally = job.tally
-        self._history = [
-            self._copies[id(a)] for a in (tally.returns, tally.lengths, tally.other_clock)
-        ]
-        self._walkers = self._copies[id(job.walkers)]
-        lasting = [job.minds] if job.evaluating else [job.minds, *_arrays(self._run.learner)]
-        self._lasting = [self._copies[key] for key in dict.fromkeys(map(id, lasting))]
-        self._words = gpu.Mirror(np.array(self._layout(self._run), np.int64))
-        self._stale = [copy for copy in self._copies.values() if copy not in self._history]
-        self._stale.append(self._words)
-        self._pace, self._steps, self._on_device = (
-            Pace(2**8 if job.light else 1, _LAUNCH_SECONDS),
-            0,
-            False,
-        )
+        kind, tally, n_agents = self._run._numba_type_, job.tally, len(job.minds)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Grid size")
+            grid = gpu.grid(n_agents)
+            self._kernel, self._gather = kernel_for(kind)[grid], gather[grid]
+        self._words, self._status = np.zeros(kind.size, np.int64), np.zeros(2, np.int64)
+        self._column = np.empty(n_agents, np.int64)
+        arrays = [*_arrays(self._run), self._words]
+        self._mirror = Mirror([*arrays, self._status, self._column], job.threads, n_agents)
+        self._words[:] = self._layout(self._run)
+
+        self._history = [tally.returns, tally.lengths, tally.other_clock]
+        self._stale = [array for array in arrays if id(array) not in map(id, self._history)]
+        changed = [job.walkers] if job.evaluating else _arrays(self._run.learner)
+        self._lasting = [job.minds, *(array for array in changed if array.flags.writeable)]
+        self._pace = Pace(2**10 if job.light else 1, _LAUNCH_SECONDS)
+        self._steps, self._points, self._on_device = 0, 0, False
 
     def _layout(self, part: Part) -> list[int]:
-        return layout(part, lambda array: self._copies[id(array)].address, self._layout)
+        return layout(part, self._mirror.address, self._layout)
 
     def run_until(self, stop: int) -> None:
         job = self._job
-        for copy in self._stale:
-            copy.upload()
+        self._mirror.upload(self._stale)
         self._stale, self._on_device = self._lasting, True  # a callback may change these
         playing = True
         while playing and (job.by_episodes or self._steps < stop):
             steps = min(self._pace.steps, NO_LIMIT if job.by_episodes else stop - self._steps)
             start = time.perf_counter()
-            fault, playing = self._launch(steps, stop if job.by_episodes else NO_LIMIT)
-            if fault:
-                raise error_for(fault, job.name)
+            playing = self._launch(steps, stop if job.by_episodes else NO_LIMIT)
             self._steps += steps
             if steps == self._pace.steps:
                 self._pace.adapt(steps, time.perf_counter() - start)
             if job.report:
-                job.report(
-                    self._walkers.head()["episodes"].mean() if job.by_episodes else self._steps
-                )
+                job.report(job.mean_clock(self._mirror.head(job.walkers, 1000)))
         self.close()
-        for copy in [*self._history, self._walkers] if job.evaluating else self._history:
-            copy.download()
+        self._fetch_points(int(np.searchsorted(job.tally.edges, stop, "right")))
 
     def close(self) -> None:
         if self._on_device:
-            gpu.download_whole(self._lasting)
+            try:
+                self._mirror.download(self._lasting)
+            except KeyboardInterrupt:  # which must not leave some arrays old and some new
+                self.close()
+                raise
             self._job.minds["fault"], self._on_device = 0, False
 
-    def _launch(self, steps: int, episodes: int) -> Any:
-        n_agents, status = len(self._job.minds), self._cuda.to_device(np.zeros(2, np.int64))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Grid size")
-            kernel = self._kernel[gpu.grid(n_agents)]
-            kernel(self._words.address, n_agents, steps, episodes, status)
-        return status.copy_to_host().tolist()
+    def _fetch_points(self, stop: int) -> None:
+        """Bring back the new points alone, or a callback would cost the square of their number."""
+        mirror, column, points = self._mirror, self._column, range(self._points, stop)
+        self._points = stop
+        if len(points) == len(self._job.tally.edges):
+            return mirror.download(self._history)
+        for array, point in itertools.product(self._history, points):
+            first = mirror.address(array) + point * array.itemsize
+            self._gather(mirror.address(column), first, len(column), array.strides[0])
+            mirror.download([column])
+            array[:, point] = column.view(array.dtype)
+
+    def _launch(self, steps: int, episodes: int) -> bool:
+        """Run the kernel, and say whether any agent may not have its episodes yet."""
+        mirror, status = self._mirror, self._status
+        status[:] = 0
+        mirror.upload([status])
+        run, n_agents = mirror.address(self._words), len(self._job.minds)
+        self._kernel(run, n_agents, steps, episodes, mirror.address(status))
+        mirror.download([status])
+        if status[0]:
+            raise error_for(status[0], self._job.name)
+        return bool(status[1])
 
 
 def _arrays(part: Part) -> Iterator[Any]:

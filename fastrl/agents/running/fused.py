@@ -5,13 +5,12 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor, wait
 
-import numpy as np
 from numba import int64
 
 from fastrl._core.compiler import compiled
 from fastrl._core.loop import Run, advance
 from fastrl.agents.faults import error_for
-from fastrl.agents.running.job import NO_LIMIT, Job, Setting
+from fastrl.agents.running.job import NO_LIMIT, Job, Setting, steps_taken
 from fastrl.agents.running.scouting import Scouting
 from fastrl.problems.compiled import Compiled
 
@@ -104,7 +103,7 @@ class Fused:
         """Do one chunk, and say whether the block needs more."""
         job, pace, size = self._job, self._paces[worker], last - first
         steps, left = max(1, pace.steps // size), NO_LIMIT
-        before = _steps_taken(job.walkers[first:last])
+        before = steps_taken(job.walkers[first:last])
         if not job.by_episodes:
             left = stop - before // size
         episodes, steps = stop if job.by_episodes else NO_LIMIT, min(steps, left)
@@ -119,7 +118,7 @@ class Fused:
             raise error_for(playing, job.name)
         more = playing > 0 and steps < left
         if more or size < len(job.minds):
-            taken = _steps_taken(job.walkers[first:last]) - before
+            taken = steps_taken(job.walkers[first:last]) - before
             pace.adapt(taken, seconds)
             if self._scouts:
                 pace.steps = self._scouts.judge(taken, seconds, pace.steps)
@@ -127,20 +126,8 @@ class Fused:
 
     def _report(self) -> None:
         if self._job.report:
-            self._job.report(mean_clock(self._job))
-
-
-def mean_clock(job: Job) -> float:
-    """Return how far the agents have come, from a sample of them if they are many."""
-    walkers = job.walkers[:: 1 + len(job.walkers) // 1000]
-    clocks = walkers["episodes"].sum() if job.by_episodes else _steps_taken(walkers)
-    return clocks / len(walkers)
-
-
-def _steps_taken(walkers: np.ndarray) -> int:
-    if len(walkers) == 1:
-        return int(walkers["steps"][0] + walkers["age"][0])
-    return int((walkers["steps"] + walkers["age"]).sum())
+            sample = self._job.walkers[:: 1 + len(self._job.walkers) // 1000]
+            self._job.report(self._job.mean_clock(sample))
 
 
 def _take(queue: deque[tuple[int, int]]) -> tuple[int, int] | None:

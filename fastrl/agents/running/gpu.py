@@ -1,8 +1,6 @@
-"""Finding a GPU, and moving arrays to it and back."""
+"""Finding a GPU, and fitting a job to it."""
 
 from typing import Any
-
-import numpy as np
 
 
 def require_cuda() -> Any:
@@ -35,34 +33,3 @@ def grid(n_agents: int) -> tuple[int, int]:
     processors = getattr(require_cuda().current_context().device, "MULTIPROCESSOR_COUNT", 1)
     threads = min(64, 1 << (n_agents // (8 * processors)).bit_length())
     return -(-n_agents // threads), threads
-
-
-class Mirror:
-    """An array's copy on the device."""
-
-    def __init__(self, array: Any) -> None:
-        self._dtype, self._host = array.dtype, array.reshape(-1).view(np.uint8)
-        self._device = require_cuda().device_array(array.nbytes, np.uint8)
-        interface = getattr(self._device, "__cuda_array_interface__", None)
-        # Numba's simulator keeps a device array in the host's memory.
-        self.address = interface["data"][0] if interface else self._device.ctypes.data
-
-    def upload(self) -> None:
-        self._device.copy_to_device(self._host)
-
-    def download(self) -> None:
-        self._device.copy_to_host(self._host)
-
-    def head(self) -> Any:
-        """Return the first few thousand elements as they are on the device."""
-        return self._device[: 4096 * self._dtype.itemsize].copy_to_host().view(self._dtype)
-
-
-def download_whole(mirrors: list[Mirror]) -> None:
-    """Bring arrays back together. Ctrl-C does not leave some of them old and some new."""
-    try:
-        for mirror in mirrors:
-            mirror.download()
-    except KeyboardInterrupt:
-        download_whole(mirrors)
-        raise

@@ -82,6 +82,18 @@ class Job:
         )
         self.walkers = aligned_zeros((n_agents,), WALKER)
 
+    def mean_clock(self, walkers: Any) -> float:
+        """Return how far some of the agents have come."""
+        clocks = walkers["episodes"].sum() if self.by_episodes else steps_taken(walkers)
+        return clocks / len(walkers)
+
+
+def steps_taken(walkers: Any) -> int:
+    """Return the steps of these agents together, in this call."""
+    if len(walkers) == 1:
+        return int(walkers["steps"][0] + walkers["age"][0])
+    return int((walkers["steps"] + walkers["age"]).sum())
+
 
 class Runner(Protocol):
     def run_until(self, stop: int) -> None:
