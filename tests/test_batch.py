@@ -176,6 +176,22 @@ def test_choices_have_the_right_chances(n_actions):
     )
 
 
+@pytest.mark.parametrize("size", [300, 3000], ids=["rows seldom repeat", "rows often do"])
+@pytest.mark.parametrize("n_actions", [9, 150])
+def test_long_rows_give_every_best_action_and_no_other(n_actions, size):
+    rng = np.random.default_rng(0)
+    q = rng.integers(n_actions, size=(160, n_actions)).astype(float)
+    q[0], q[1, :-1] = -np.inf, -np.inf
+    states = rng.integers(len(q), size=size)
+    for mask in None, np.arange(n_actions) >= np.full((size, 1), n_actions // 2):
+        legal = np.ones(q.shape, bool) & (True if mask is None else mask[0])
+        best = legal & (q == np.where(legal, q, -np.inf).max(axis=1, keepdims=True))
+        seen, visited = np.zeros(q.shape, bool), np.unique(states)
+        for _ in range(2000):
+            seen[states, fastrl.epsilon_greedy(q, states, 0.0, rng, mask)] = True
+        assert_array_equal(seen[visited], best[visited])
+
+
 @pytest.mark.parametrize("dtype", [np.int64, np.int32, np.uint8])
 def test_choosing_into_out_allocates_nothing_that_grows(dtype):
     q, rng = np.eye(4)[::-1].copy(), np.random.default_rng(0)

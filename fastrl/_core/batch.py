@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastrl._core.choice import epsilon_greedy, explores
+from fastrl._core.choice import any_legal, epsilon_greedy, explores, note_best
 from fastrl._core.compiler import function_address, rule
 from fastrl._core.instructions import blend
 from fastrl._core.mind import STREAM
 from fastrl._core.parts import Const, Part
 from fastrl._core.random import draw
 from fastrl._core.rows import row_max
-from fastrl._core.spans import Span, on_stack, prefetch, prefetch_all, span_at
+from fastrl._core.spans import Span, on_stack, prefetch, prefetch_all, span_at, window
 from fastrl._core.stepping import ByteMask, NoMask
 from fastrl._core.td import nudge, td_error
 
@@ -37,6 +37,7 @@ class Layout(Part):
     on_policy: Const
     n_actions: Const
     dense: Const  # a row's values lie side by side
+    words: Const  # of notes on a row's best actions, or 0 for no notes
 
     def row(self, table: Any, state: int) -> Span:
         address, _, row_bytes, stride = table
@@ -82,15 +83,25 @@ def _choose(layout: Layout, table_address: int, columns: int, mask: int, count: 
     for index in range(count if wide else 0):
         bits[index] = draw(held[0])
     table = _read_table(table_address)
-    lead = layout.lead(table)
+    lead, words = layout.lead(table), layout.words
+    notes = _column(columns, 3, np.int64, table[1] * words)  # zeros, until a row is first read
     for index in range(-lead, count):
         ahead = index + lead
-        if lead and ahead < count and not (wide and explores(epsilons[ahead], bits[ahead])):
-            layout.anticipate(table, states[ahead])
-        if index >= 0:
-            row, legal = layout.row(table, states[index]), layout.mask(mask, index)
-            luck = bits[index] if wide else draw(held[0])
-            actions[index] = epsilon_greedy(row, legal, epsilons[index], luck)
+        if lead and ahead < count:
+            known = words > 0 and any_legal(window(notes, states[ahead] * words, words))
+            if not (known or (wide and explores(epsilons[ahead], bits[ahead]))):
+                layout.anticipate(table, states[ahead])
+        if index < 0:
+            continue
+        row, legal = layout.row(table, states[index]), layout.mask(mask, index)
+        epsilon, luck = epsilons[index], bits[index] if wide else draw(held[0])
+        if words:
+            noted = window(notes, states[index] * words, words)
+            if not (any_legal(noted) or (wide and explores(epsilon, luck))):
+                note_best(row, noted)
+            actions[index] = epsilon_greedy(row, None, epsilon, luck, noted)
+        else:
+            actions[index] = epsilon_greedy(row, legal, epsilon, luck)
     stream[0] = held[0]
     return count
 
@@ -133,12 +144,24 @@ def _update(layout: Layout, table_address: int, columns: int, mask: int, count: 
 
 
 def address(
-    updating: bool, on_policy: bool, masked: bool, single: bool, dense: bool, n_actions: int
+    updating: bool,
+    on_policy: bool,
+    masked: bool,
+    single: bool,
+    dense: bool,
+    n_actions: int,
+    words: int,
 ) -> int:
     """Return one of the C functions, for a table of `single` or double precision."""
     like = np.zeros(0, np.float32 if single else np.float64)
     layout = Layout(
-        like, np.zeros(0, STREAM), (ByteMask if masked else NoMask)(), on_policy, n_actions, dense
+        like,
+        np.zeros(0, STREAM),
+        (ByteMask if masked else NoMask)(),
+        on_policy,
+        n_actions,
+        dense,
+        words,
     )
     signature = layout._numba_type_, *[types.int64] * 4
     return function_address(_update if updating else _choose, signature)

@@ -45,18 +45,34 @@ def greedy(row: Span, mask: Span) -> int:
 
 
 @rule
-def epsilon_greedy(row: Span, mask: Span, epsilon: float, bits: np.uint64) -> int:
+def epsilon_greedy(
+    row: Span, mask: Span, epsilon: float, bits: np.uint64, noted: Span = None
+) -> int:
     """Return any legal action with probability `epsilon`, else any best one, all equally likely.
 
     The high half of the 64 random `bits` decides whether to explore, and the low half picks.
+    With no mask, what `note_best` has `noted` may stand in for the row's values.
     """
     if len(row) <= 64:
-        return epsilon_greedy_among(best_bits(row, mask), len(row), mask, epsilon, bits)
+        ties = best_bits(row, mask) if noted is None else noted[0]
+        return epsilon_greedy_among(ties, len(row), mask, epsilon, bits)
     explore, share = explores(epsilon, bits), low_half(bits)
     if explore and mask is None:
         return share * len(row) >> 32
-    floor = rounded_like(row, -np.inf) if explore else row_max(row, mask)
-    return _pick_in_blocks(row, mask, floor, share)
+    floor, first, stop = rounded_like(row, -np.inf), 0, len(row)
+    if noted is None and not explore:
+        floor, first, stop = _best_blocks(row, mask)
+    if stop - first <= 64:
+        return first + _pick(_block(row, mask, floor, first, noted), share)
+    return _pick_in_blocks(row, mask, floor, share, noted)
+
+
+@rule
+def note_best(row: Span, noted: Span) -> None:
+    """Set a bit for each best action, in a word for each 64."""
+    floor = row_max(row, None)
+    for start in range(0, len(row), 64):
+        noted[start >> 6] = _block(row, None, floor, start, None)
 
 
 @rule
@@ -71,7 +87,7 @@ def epsilon_greedy_among(
     share = low_half(bits)
     if n_actions <= 6 and not is_gpu():  # a warp reads constant memory one address at a time
         return entry_of(_PICKS, (share * 60 >> 32) * 64 + candidates)
-    return nth_bit(candidates, share * count_bits(candidates) >> 32)
+    return _pick(candidates, share)
 
 
 @rule
@@ -80,19 +96,43 @@ def explores(epsilon: float, bits: np.uint64) -> bool:
 
 
 @rule
-def _pick_in_blocks(row: Span, mask: Span, floor: float, share: int) -> int:
+def _pick(candidates: int, share: int) -> int:
+    return nth_bit(candidates, share * count_bits(candidates) >> 32)
+
+
+@rule
+def _best_blocks(row: Span, mask: Span) -> tuple[float, int, int]:
+    """Return the best value, and the stretch of whole blocks outside which none equals it."""
+    floor, first, stop = rounded_like(row, -np.inf), 0, 0
+    for start in range(0, len(row), 64):
+        size = _block_size(row, start)
+        best = row_max(window(row, start, size), window(mask, start, size))
+        first, stop = either(best > floor, start, first), either(best < floor, stop, start + size)
+        floor = best if best > floor else floor
+    return floor, first, stop
+
+
+@rule
+def _pick_in_blocks(row: Span, mask: Span, floor: float, share: int, noted: Span) -> int:
     count = 0
     for start in range(0, len(row), 64):
-        count += count_bits(_block(row, mask, floor, start))
+        count += count_bits(_block(row, mask, floor, start, noted))
     skip, chosen = share * count >> 32, (0, 0, 0)
     for start in range(0, len(row), 64):
-        candidates = _block(row, mask, floor, start)
+        candidates = _block(row, mask, floor, start, noted)
         chosen = either(skip >= 0, (start, candidates, skip), chosen)
         skip -= count_bits(candidates)
     return chosen[0] + nth_bit(chosen[1], chosen[2])
 
 
 @rule
-def _block(row: Span, mask: Span, floor: float, start: int) -> int:
-    size = len(row) - start if len(row) - start < 64 else 64
+def _block(row: Span, mask: Span, floor: float, start: int, noted: Span) -> int:
+    if noted is not None:
+        return noted[start >> 6]
+    size = _block_size(row, start)
     return bits_reaching(window(row, start, size), window(mask, start, size), floor)
+
+
+@rule
+def _block_size(row: Span, start: int) -> int:
+    return len(row) - start if len(row) - start < 64 else 64

@@ -2,10 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.float cimport DBL_MAX
 from libc.stdint cimport int64_t, intptr_t, uint8_t
-from numpy.random cimport bitgen_t
+from numpy.random cimport BitGenerator
 
 from fastrl.agents.stepping._columns cimport Column, read, view, write
 from fastrl.agents.stepping._inputs cimport allows_any, is_flag_type
@@ -43,6 +42,8 @@ cdef struct Chunk:
 
 @cython.final
 @cython.internal
+@cython.no_gc
+@cython.freelist(2)
 cdef class Batch:
     """A table and the columns of a batch. Nothing is copied that is already an array of numbers."""
 
@@ -78,17 +79,20 @@ cdef class Batch:
         self.arrays, self.chunk_size = [None] * N_COLUMNS, CHUNK
         return self.add(STATES, "states", first, self.table[1] - 1)
 
-    cdef int add(self, int which, str name, values, double high, double low=0) except -1:
+    cdef inline int add(self, int which, str name, values, double high, double low=0) except -1:
         """Take a column of `count` values, or one value for all."""
+        cdef Column *column = &self.columns[which]
+        column.low, column.high = low, high
         if type(values) is float and low <= <double> values <= high and which >= REWARDS:
             self.scalars[which] = values
-            self.columns[which] = Column(<char *> &self.scalars[which], 0, b"f", 8, low, high)
+            column.data, column.kind, column.size = <char *> &self.scalars[which], b"f", 8
             return 0
         cdef cnp.ndarray array = _numbers(name, values)
         if array.ndim > 1 or (array.ndim and array.shape[0] != self.count):
             raise ValueError(
                 f"{name} must have shape ({self.count},) like states, got {np.shape(array)}")
-        self.columns[which], self.arrays[which] = _column(array, low, high), array
+        _point(column, array)
+        self.arrays[which] = array
         self.names[which] = <void *> name  # a constant of this module
         return 0
 
@@ -170,15 +174,15 @@ cdef class Batch:
                 checks.require(name, array, (array >= 0) & (array <= 1), "between 0 and 1 inclusive")
         raise RuntimeError("the batch changed while it was being read")
 
-    cdef rule_t rule(self, bint updating, bint on_policy) except NULL:
+    cdef rule_t rule(self, bint updating, bint on_policy, int64_t words=0) except NULL:
         cdef bint masked = self.masks is not None
         cdef bint dense = self.table[3] == 1
-        key = (self.n_actions << 5) + (
+        key = (self.n_actions << 6) + 32 * (words > 0) + (
             updating + 2 * on_policy + 4 * masked + 8 * self.single_precision + 16 * dense)
         address = addresses.get(key)
         if address is None:
             address = addresses[key] = rules.address(
-                updating, on_policy, masked, self.single_precision, dense, self.n_actions)
+                updating, on_policy, masked, self.single_precision, dense, self.n_actions, words)
         return <rule_t> <intptr_t> address
 
     cdef object update(self, str name, bint on_policy):
@@ -214,30 +218,39 @@ cdef class Batch:
                 (<double *> row)[action * self.table[3]] = olds[count]
         return 0
 
-    cdef int choose(self, bitgen_t *source, Column *out) except -1:
+    cdef int choose(self, BitGenerator source, cnp.ndarray actions) except -1:
         cdef Chunk chunk
+        cdef Column out
+        _point(&out, actions)
         cdef Py_ssize_t start = 0, count = min(self.count, self.chunk_size), index
-        cdef rule_t rule = self.rule(False, False)
+        # Where long rows come up many times over, each is read once, and its best actions noted.
+        cdef bint noting = self.count >= 2 * self.table[1] and self.n_actions > 8
+        cdef int64_t words = (self.n_actions + 63) // 64 if noting and self.masks is None else 0
+        cdef rule_t rule = self.rule(False, False, words)
         cdef int64_t *buffer = <int64_t *> chunk.buffers[<int> ACTIONS]
         cdef bint direct = out.size == out.stride == 8
         self.check(&chunk)
         # A stream of our own is inlined, and three times as fast as calls to the user's.
         cdef cnp.uint64_t stream[4]
+        source.lock.acquire()
         for index in range(3):
-            stream[index] = source.next_uint64(source.state)
+            stream[index] = source._bitgen.next_uint64(source._bitgen.state)
+        source.lock.release()
         stream[3], chunk.views[<int> NEXT_STATES] = 1, stream
+        cdef cnp.ndarray notes = np.zeros(self.table[1] * words, np.int64) if words else None
+        chunk.views[<int> NEXT_ACTIONS] = notes.data if words else NULL
         while start < self.count:
             if start:
                 count = self.load(start, &chunk, False)
             chunk.views[<int> ACTIONS] = <int64_t *> out.data + start if direct else buffer
             rule(NULL, self.table, chunk.views, self.masks_from(start, count), count)
             if not direct:
-                write(out, start, count, buffer)
+                write(&out, start, count, buffer)
             start += count
         return 0
 
 
-cdef cnp.ndarray _numbers(str name, values):
+cdef inline cnp.ndarray _numbers(str name, values):
     """Return an array that `read` can handle."""
     cdef cnp.ndarray array = values if type(values) is cnp.ndarray else checks.numeric(name, values)
     cdef int kind = cnp.PyArray_TYPE(array)
@@ -246,9 +259,9 @@ cdef cnp.ndarray _numbers(str name, values):
     return np.array(checks.numeric(name, array), np.float64)
 
 
-cdef Column _column(cnp.ndarray array, double low, double high) noexcept:
-    cdef Py_ssize_t stride = array.strides[0] if array.ndim else 0
-    return Column(array.data, stride, array.descr.kind, cnp.PyArray_ITEMSIZE(array), low, high)
+cdef inline void _point(Column *column, cnp.ndarray array) noexcept:
+    column.data, column.stride = array.data, array.strides[0] if array.ndim else 0
+    column.kind, column.size = array.descr.kind, cnp.PyArray_ITEMSIZE(array)
 
 
 cdef Batch _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma):
@@ -282,22 +295,22 @@ def epsilon_greedy(q, states, epsilon, rng, mask=None, out=None):
     batch.add_masks("mask", mask)
     if not isinstance(rng, Generator):
         raise TypeError(f"rng must be a numpy.random.Generator, as from default_rng(), got {rng!r}")
+    if out is not None:
+        _check_output(out, batch.count, batch.n_actions)
     actions = cnp.PyArray_EMPTY(1, &batch.count, cnp.NPY_INT64, 0) if out is None else out
-    cdef Column column = _output(actions, batch.count, batch.n_actions)
-    source = rng.bit_generator
-    with source.lock:
-        batch.choose(<bitgen_t *> PyCapsule_GetPointer(source.capsule, "BitGenerator"), &column)
+    batch.choose(rng.bit_generator, actions)
     return int(actions[0]) if batch.is_scalar and out is None else actions
 
 
 cdef bint _overlap(out, cnp.ndarray states) except -1:
     if not cnp.PyArray_Check(out):
         return False
-    owners = cnp.PyArray_CHKFLAGS(out, cnp.NPY_ARRAY_OWNDATA) + cnp.PyArray_CHKFLAGS(states, cnp.NPY_ARRAY_OWNDATA)
-    return out is states if owners == 2 else np.may_share_memory(out, states)
+    if cnp.PyArray_FLAGS(out) & cnp.PyArray_FLAGS(states) & cnp.NPY_ARRAY_OWNDATA:
+        return out is states
+    return np.may_share_memory(out, states)
 
 
-cdef Column _output(out, Py_ssize_t count, int64_t n_actions) except *:
+cdef int _check_output(out, Py_ssize_t count, int64_t n_actions) except -1:
     if not (cnp.PyArray_Check(out) and cnp.PyArray_ISINTEGER(out)):
         raise TypeError(f"out must be a NumPy array of integers, got {out!r:.80}")
     if cnp.PyArray_NDIM(out) != 1 or cnp.PyArray_DIM(out, 0) != count:
@@ -306,7 +319,7 @@ cdef Column _output(out, Py_ssize_t count, int64_t n_actions) except *:
         raise ValueError("out is read-only, unaligned or in a foreign byte order")
     if cnp.PyArray_ITEMSIZE(out) < 8 and np.iinfo(out.dtype).max < n_actions - 1:
         raise ValueError(f"out is {out.dtype}, which cannot hold action {n_actions - 1}")
-    return _column(out, 0, 0)
+    return 0
 
 
 def q_learning_update(q, states, actions, rewards, next_states, terminated, alpha, gamma,
