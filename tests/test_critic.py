@@ -50,10 +50,14 @@ def test_gradients_agree_with_finite_differences(activation, size):
 
 # Between them, these reach every shape of tile, panels with ragged edges, and batches in parts.
 @pytest.mark.parametrize("size", [1, 2, 3, 13, 29, 600])
-@pytest.mark.parametrize("hidden", [(), (1,), (64, 64), (111, 47, 16), (300, 272)])
+@pytest.mark.parametrize("hidden", [(), (1,), (64, 64), (41, 128), (111, 47, 16), (300, 272)])
 @pytest.mark.parametrize(
     ("dtype", "optimizer", "activation", "tolerance"),
-    [("float32", "sgd", "tanh", 1e-5), ("float64", "adam", "relu", 1e-9)],
+    [
+        ("float32", "sgd", "tanh", 1e-5),
+        ("float32", "sgd", "relu", 1e-5),
+        ("float64", "adam", "relu", 1e-9),
+    ],
 )
 def test_updates_are_those_of_numpy(size, hidden, dtype, optimizer, activation, tolerance):
     critic = SarsaCritic(5, 7, hidden, activation, 0.01, 0.9, optimizer, seed=0, dtype=dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from fastrl._core.compiler import rule
 from fastrl._core.mind import Mind
 from fastrl._core.neural.vectors import one_at_a_time
-from fastrl._core.parts import Part
+from fastrl._core.parts import Const, Part
 from fastrl._core.spans import Span, window
 from fastrl._core.stepping import Indices, Vectors
 
@@ -25,6 +25,12 @@ class Rows(Indices):
 
     components: Span
 
+    def n_numbers(self) -> int:
+        return len(self.components)
+
+    def is_category(self, index: int) -> bool:
+        return self.components[index].is_category != 0
+
     def spell(self, observation: Any, numbers: Span) -> None:
         for index in range(len(numbers) - 1, 0, -1):
             component = self.components[index]
@@ -35,13 +41,20 @@ class Rows(Indices):
 
 class Numbers(Vectors):
     components: Span
+    has_categories: Const
+
+    def n_numbers(self) -> int:
+        return self.n_inputs
+
+    def is_category(self, index: int) -> bool:
+        return self.has_categories != 0 and self.components[index].is_category != 0
 
     def holds(self, observation: Any) -> bool:
         valid = True
         for index in range(self.n_inputs):
             component = self.components[index]
             valid &= abs(observation[index]) <= LARGEST_NUMBER
-            if component.is_category:
+            if self.is_category(index):
                 digit = observation[index] - component.low
                 valid &= 0 <= digit < component.count and digit == int(digit)
         return valid
@@ -57,14 +70,14 @@ class Inputs(Part):
     observations: Rows | Numbers
 
     def n_numbers(self) -> int:
-        return len(self.observations.components)
+        return self.observations.n_numbers()
 
     def present(self, agent: int, numbers: Span, inputs: Span) -> None:
         """Write a network's inputs."""
         place = 0
-        for index in range(len(numbers)):
-            component = self.observations.components[index]
-            if component.is_category:
+        for index in range(self.n_numbers()):
+            if self.observations.is_category(index):
+                component = self.observations.components[index]
                 hot = np.int32(numbers[index] - component.low)
                 for digit in range(component.count):
                     inputs[place + digit] = np.int32(digit) == hot
@@ -98,7 +111,8 @@ class ScaledInputs(Inputs):
     def scaled(self, agent: int, index: int, number: float) -> float:
         moments = self.own(agent)[index]
         value = (number - moments.mean) * moments.scale
-        return _REACH if value > _REACH else -_REACH if value < -_REACH else value
+        value = _REACH if value > _REACH else value
+        return -_REACH if value < -_REACH else value
 
     def reward_scale(self, agent: int) -> float:
         return self.own(agent)[self.n_numbers()].scale

@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 
-from fastrl._core.choice import epsilon_greedy, greedy, is_legal
+from fastrl._core.choice import epsilon_greedy, explores, greedy, is_legal
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import rarely
 from fastrl._core.learner import Learner
@@ -84,8 +84,11 @@ class Neural(Viewer):
 
     def choose(self, mind: Mind, state: int, mask: Span) -> int:
         """Draw a legal action: ε-greedily, unless an algorithm has its own policy."""
-        epsilon = self.exploration.value(mind, mind.exploration, 0, 0)
-        return epsilon_greedy(self.outputs(mind, self.critic, state), mask, epsilon, draw(mind))
+        epsilon, bits = self.exploration.value(mind, mind.exploration, 0, 0), draw(mind)
+        values = self.critic.output(mind.agent, 0)  # stale, which exploring does not mind
+        if not explores(epsilon, bits):
+            values = self.outputs(mind, self.critic, state)
+        return epsilon_greedy(values, mask, epsilon, bits)
 
     def look_ahead(self, mind: Mind, slot: int, state: int, terminated: bool, mask: Span) -> None:
         """Add to a new transition what its target will need."""

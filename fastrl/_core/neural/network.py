@@ -158,7 +158,10 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
         biases = window(parameters, layer.biases, n_outputs), 0
         shape = count, n_outputs, n_inputs
         out, rows = (outputs, n_outputs), (inputs, n_inputs, 1)
-        network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
+        if index and network.relu:
+            network.products.rectified(out, biases, rows, weights, shape, network.panel(agent))
+        else:
+            network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
             _activate(network, outputs)
         elif network.dueling:

@@ -36,7 +36,9 @@ class Reading:
         if not 0 < self.width <= _EXACT_IN_FLOAT32:
             raise ValueError(f"observation_space {space.gym} would need {self.width:,} inputs")
         self.part = (
-            Numbers(space.n_inputs, components) if space.as_vector else Rows(space.size, components)
+            Numbers(space.n_inputs, components, self._categories.any())
+            if space.as_vector
+            else Rows(space.size, components)
         )
 
     def storage(self, dtype: str) -> str:
