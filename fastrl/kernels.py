@@ -18,6 +18,7 @@ from fastrl._core.arguments import (
     observation_for,
     outside,
     refuse,
+    refuse_for,
     require_mask_length,
     require_step,
     require_writable,
@@ -56,7 +57,7 @@ def act(handle: Handle, i: int, state: Any, mask: Mask = None) -> int:
     require_mask_length(legal, handle.n_actions)
     action = handle.act(typed("i", i, "index"), observation, legal)
     if rarely(action < 0):
-        refuse(action, i, observation, 0.0)
+        refuse_for(handle, action, i, observation, 0.0)
     return action
 
 
@@ -77,7 +78,7 @@ def observe(
     cut = typed("truncated", truncated, "flag")
     fault = handle.observe(typed("i", i, "index"), observation, earned, ended, cut, legal)
     if rarely(fault < 0):
-        refuse(fault, i, observation, earned)
+        refuse_for(handle, fault, i, observation, earned)
 
 
 @_inlined

@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 from gymnasium import spaces
-from numba import TypingError, njit, prange
+from numba import TypingError, njit, prange, typed
 from numpy.testing import assert_array_equal
 from support import TABULAR, state_of
 from test_batch import LAYOUTS, one_by_one, transitions
@@ -116,6 +116,19 @@ def test_a_handle_captured_as_a_global_is_live_and_never_dangles():
     gc.collect()
     step()
     assert memory()["steps"] == 2
+
+
+def test_a_handle_that_outlives_its_agent_in_a_typed_list_is_refused():
+    kept, dropped = fastrl.QLearning(5, 4), fastrl.QLearning(5, 4)
+    handles, memory = typed.List([kept.handle, dropped.handle]), weakref.ref(dropped._minds)
+    act = njit(lambda handles, which: kernels.act(handles[which], 0, 0))
+    assert 0 <= act(handles, 1) < 4
+    del dropped
+    gc.collect()
+    assert memory() is None
+    assert 0 <= act(handles, 0) < 4
+    with pytest.raises(ValueError, match="the handle is gone"):
+        act(handles, 1)
 
 
 def test_a_handle_takes_vectors_for_an_agent_with_features():

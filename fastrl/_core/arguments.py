@@ -170,6 +170,14 @@ def require_step(reward: float, alpha: float, gamma: float) -> None:
 
 
 @rule
+def refuse_for(handle: Handle, fault: int, agent: int, state: Any, reward: float) -> None:
+    """Raise the error for a fault of a handle."""
+    if len(handle.minds) == 0:
+        raise Refused("the handle is gone: a typed container does not keep it or its agent alive")
+    refuse(fault, agent, state, reward)
+
+
+@rule
 def refuse(fault: int, agent: int, state: Any, reward: float) -> None:
     """Raise the error for a fault."""
     if fault == Fault.BAD_AGENT.value:

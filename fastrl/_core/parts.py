@@ -9,6 +9,8 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, dataclass_transform
 
@@ -32,6 +34,9 @@ from fastrl._core.compiler import build_digest, rule
 from fastrl._core.spans import INT, SpanType, mark_invariant, pack
 
 Const = Annotated[int, "known at compile time"]
+
+_MOST_DEAD = 10_000
+_dead_blocks: defaultdict[Any, deque[Any]] = defaultdict(deque)
 
 
 @dataclass_transform(frozen_default=True)
@@ -67,6 +72,27 @@ class Part:
         """What compiled code is passed. It is valid for as long as this part lives."""
         block = vars(self)["_block"] = np.array([*self._words, 0], np.int64)
         return block.ctypes.data
+
+
+def outlive(part: Part, span: str) -> None:
+    """Keep a part's words valid after its death, with the length of one `span` set to 0.
+
+    Numba's typed containers keep the address and not the part. So that memory stays bounded, the
+    words are reused, for a part of the same type, once many more such parts have died.
+    """
+    if "_outlives" in vars(part):
+        return
+    kind = part._numba_type_
+    dead = _dead_blocks[kind]
+    block = dead.popleft() if len(dead) > _MOST_DEAD else np.empty(kind.size, np.int64)
+    block[:] = part._words
+    vars(part).update(address=block.ctypes.data, _outlives=True)
+
+    def bury() -> None:
+        block[kind.fields[span][0] + 1] = 0
+        dead.append(block)
+
+    weakref.finalize(part, bury).atexit = False
 
 
 def layout(part: Part, locate: Callable[[Any], int], nested: Callable[[Any], Any]) -> list[int]:

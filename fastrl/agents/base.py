@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl._core.learner import Learner
 from fastrl._core.mind import MIND, aligned_zeros
+from fastrl._core.parts import outlive
 from fastrl._core.random import seed_streams
 from fastrl._core.stepping import Handle, Indices, NoMasks, Vectors
 from fastrl.agents import options, saving, schedules
@@ -139,6 +140,7 @@ class Agent(Stepper):
     @property
     def handle(self) -> Handle:
         """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code."""
+        outlive(self._entries.handle, "minds")
         return self._entries.handle
 
     @property
