@@ -58,6 +58,9 @@ class _Row:
             for width in (2,) if itemsize == 8 else (4, 2):
                 tier(cgutils.is_null(builder, builder.srem(self.size, INT(width))), width)
         else:
+            size, self.size = self.size, INT(2)  # a pair's two ends are one, which saves a tenth
+            tier(builder.icmp_signed("==", size, self.size), 1 if self.spans[0][0].spaced else 2, 2)
+            self.size = size
             for shortest, widths in _TIERS.items():
                 if shortest < 8 and self.spans[0][0].spaced:
                     tier(within(shortest), 1, shortest)
