@@ -1,12 +1,17 @@
 """Checks of plain arguments, shared by every layer above the core."""
 
 import numbers
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 LARGEST_COUNT = 2**62
+_CONTAINER_LIMITS = [  # cgroup versions 2 and 1
+    Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
+]
 
 
 def count(name: str, value: Any, least: int = 1, most: int = LARGEST_COUNT) -> int:
@@ -82,12 +87,19 @@ def fits_in_memory(what: str, size: int, advice: str = "") -> None:
         return
     import psutil
 
-    free = psutil.virtual_memory().available
+    held = psutil.Process().memory_info().rss
+    free = min(psutil.virtual_memory().available, max(0, _container_limit() - held))
     if size > free:
         raise MemoryError(
             f"{what} needs {size / 2**30:,.1f} GiB of memory, "
             f"but {free / 2**30:,.1f} GiB is available{advice}"
         )
+
+
+def _container_limit() -> int:
+    """psutil reports the host's memory, and a container that passes its own limit is killed."""
+    limits = (path.read_text().strip() for path in _CONTAINER_LIMITS if os.access(path, os.R_OK))
+    return min((int(limit) for limit in limits if limit != "max"), default=LARGEST_COUNT)
 
 
 def table(name: str, values: Any, writable: bool) -> None:
