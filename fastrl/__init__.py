@@ -3,7 +3,12 @@
 from pathlib import Path
 
 from fastrl import kernels
-from fastrl.agents.algorithms import (
+from fastrl.agents.history import History
+from fastrl.agents.neural import DQN, ActorCritic, SarsaCritic
+from fastrl.agents.saving import load
+from fastrl.agents.schedules import Exponential, Linear, Visits
+from fastrl.agents.stepping._batch import epsilon_greedy, q_learning_update, sarsa_update
+from fastrl.agents.tabular.algorithms import (
     DoubleQLearning,
     DynaQ,
     ExpectedSarsa,
@@ -13,12 +18,7 @@ from fastrl.agents.algorithms import (
     Sarsa,
     SarsaLambda,
 )
-from fastrl.agents.history import History
-from fastrl.agents.neural import DQN, ActorCritic, SarsaCritic
-from fastrl.agents.saving import load
-from fastrl.agents.schedules import Exponential, Linear, Visits
-from fastrl.agents.stepping._batch import epsilon_greedy, q_learning_update, sarsa_update
-from fastrl.agents.tabular import TabularAgent
+from fastrl.agents.tabular.base import TabularAgent
 from fastrl.experiments.grids import plot_grid
 from fastrl.experiments.results import SweepResult
 from fastrl.experiments.sweeps import sweep

@@ -13,12 +13,12 @@ import gymnasium as gym
 import numpy as np
 
 from fastrl.agents import curves
-from fastrl.agents.algorithms import QLearning
 from fastrl.agents.base import Agent
 from fastrl.agents.neural import ActorCritic
 from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear
-from fastrl.agents.tabular import TabularAgent
+from fastrl.agents.tabular.algorithms import QLearning
+from fastrl.agents.tabular.base import TabularAgent
 from fastrl.experiments import sweeps
 from fastrl.problems.features import Bins, Tiles
 from fastrl.problems.mdp import MDP

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from fastrl.agents.base import Agent, Backend, progress_bar
+from fastrl.agents.base import Agent, Backend
 from fastrl.agents.options import number
 from fastrl.agents.running.backends import thread_count
 from fastrl.agents.running.job import Length, length_of
+from fastrl.agents.running.progress import progress_bar
 from fastrl.experiments.checkpoint import Checkpoint
 from fastrl.experiments.results import CURVES, SweepResult
 from fastrl.problems import checks

@@ -11,11 +11,11 @@ from fastrl._core.learner import Learner
 from fastrl._core.mind import SETTING
 from fastrl._core.neural import learners
 from fastrl.agents import schedules
-from fastrl.agents.base import Block, scheduled
 from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear
+from fastrl.agents.state import Block, scheduled
 
 _LEARNING_RATE = Linear(1e-3, 2.5e-4, steps=200_000)
 _ACTOR_LEARNING_RATE = Linear(7e-4, 1e-4, steps=200_000)

@@ -16,10 +16,11 @@ from fastrl._core.neural.learners import Greedy
 from fastrl._core.neural.network import COUNTER_STRIDE
 from fastrl._core.stepping import Handle
 from fastrl.agents import options, schedules
-from fastrl.agents.base import Agent, Block, scheduled
+from fastrl.agents.base import Agent
 from fastrl.agents.neural.networks import Architecture, whole_lines
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.schedules import Schedule, Visits
+from fastrl.agents.state import Block, scheduled
 from fastrl.problems import checks
 from fastrl.problems.spaces import Space
 

@@ -1,11 +1,10 @@
 """The SARSA critic on its own: the values of a policy that the user gives."""
 
-import contextlib
 import contextvars
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -25,16 +24,8 @@ from fastrl.agents.running.job import Setting
 from fastrl.problems import checks
 from fastrl.problems.compilation import spaces_of
 
-
-class _Lesson(NamedTuple):
-    """What one call of `learn` or `evaluate` is about, which the critic itself does not keep."""
-
-    reading: Reading
-    venue: backends.Venue
-    policy: GivenPolicy | None
-
-
-_lesson: contextvars.ContextVar[_Lesson] = contextvars.ContextVar("lesson")
+# What one call of `learn` is about, which the critic itself does not keep.
+_lesson: contextvars.ContextVar[tuple[Reading, GivenPolicy]] = contextvars.ContextVar("lesson")
 
 
 class SarsaCritic(NeuralAgent):
@@ -151,70 +142,52 @@ class SarsaCritic(NeuralAgent):
             raise TypeError(
                 f"policy must be a function (observation) -> action, got {policy!r:.80}"
             )
-        with self._lesson_in(env, backend, policy) as given, given.errors_raised():
-            return super().learn(
-                env,
-                steps,
-                episodes=episodes,
-                points=points,
-                backend=backend,
-                threads=threads if given.is_compiled else min(backends.thread_count(threads), 1),
-                progress=progress,
-                callback=callback,
-            )
-
-    def evaluate(
-        self,
-        env: Any,
-        episodes: float = 100,
-        *,
-        seed: int | None = None,
-        max_steps: float | None = None,
-        backend: Backend = "auto",
-        threads: int | None = None,
-    ) -> NDArray[np.float64]:
-        """Return the returns of the policy that is greedy on these values, as for every agent."""
-        with self._lesson_in(env, backend, None):
-            limits = {"max_steps": max_steps, "threads": threads}
-            return super().evaluate(env, episodes, seed=seed, backend=backend, **limits)  # type: ignore[arg-type]
-
-    @contextlib.contextmanager
-    def _lesson_in(self, env: Any, backend: str, policy: Any) -> Iterator[Any]:
-        space, width = spaces_of(env)[0], self._reading.width
-        reading = Reading(space)
-        if reading.width != width:
-            if reading.space.n_inputs != width:
-                raise ValueError(
-                    f"the env's observation_space {reading.space.gym} makes {reading.width} "
-                    f"inputs, but the critic has n_inputs={width}"
-                )
-            reading = Reading(space, one_hot=False)
-        masked = self._options["use_action_mask"]
-        venue = backends.choose(env, reading.space, self._actions, masked, backend)
-        given = None
-        if policy is not None:
-            given = GivenPolicy(policy, reading, self._actions, venue.backend == "compiled")
-            if venue.compiled:
-                venue = venue._replace(
-                    compiled=dataclasses.replace(venue.compiled, users_code=True)
-                )
-        token = _lesson.set(_Lesson(reading, venue, given))
+        reading, is_fused = self._reading_of(env), self._venue(env, backend).backend == "compiled"
+        given = GivenPolicy(policy, reading, self._actions, is_fused)
+        cores = backends.thread_count(threads)
+        token = _lesson.set((reading, given))
         try:
-            yield given
+            with given.errors_raised():
+                return super().learn(
+                    env,
+                    steps,
+                    episodes=episodes,
+                    points=points,
+                    backend=backend,
+                    threads=cores if given.is_compiled else 1,
+                    progress=progress,
+                    callback=callback,
+                )
         finally:
             _lesson.reset(token)
 
+    def _reading_of(self, env: Any) -> Reading:
+        """The critic knows only its number of inputs, so each env's space is read anew."""
+        space, width = spaces_of(env)[0], self._reading.width
+        reading = Reading(space)
+        if reading.width == width:
+            return reading
+        if reading.space.n_inputs != width:
+            raise ValueError(
+                f"the env's observation_space {reading.space.gym} makes {reading.width} "
+                f"inputs, but the critic has n_inputs={width}"
+            )
+        return Reading(space, one_hot=False)
+
     def _venue(self, env: Any, backend: str) -> backends.Venue:
-        return _lesson.get().venue
+        space, masked = self._reading_of(env).space, self._options["use_action_mask"]
+        venue = backends.choose(env, space, self._actions, masked, backend)
+        if venue.compiled is None:
+            return venue
+        return venue._replace(compiled=dataclasses.replace(venue.compiled, users_code=True))
 
     def _learner(self, setting: Setting) -> Learner:
-        reading, _, policy = _lesson.get()
-        assert policy is not None
+        reading, policy = _lesson.get()
         memory = self._memory_for(setting.lanes or self._count, reading)
         return self._assemble(learners.SarsaOfPolicy, memory, reading, *policy.fields)
 
-    def _greedy(self) -> Learner:
-        return self._greedy_by("critic", _lesson.get().reading)
+    def _greedy_in(self, venue: backends.Venue) -> Learner:
+        return self._greedy_by("critic", self._reading_of(venue.env))
 
     def _rebuild(self) -> None:
         learner = self._assemble(learners.Sarsa, self._memory, self._reading)

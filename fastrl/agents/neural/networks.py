@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastrl._core.mind import aligned_zeros
 from fastrl._core.neural.network import COUNTER_STRIDE, LAYER, PANEL_SIZE, Network, link
 from fastrl._core.neural.products import products
-from fastrl.agents.base import Block
+from fastrl.agents.state import Block
 from fastrl.problems import checks
 
 _RNG_WORDS = "rng_a", "rng_b", "rng_c", "rng_counter"

@@ -1,6 +1,5 @@
 """What the tabular algorithms share: a table, a policy and their schedules."""
 
-from functools import cached_property
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
@@ -8,21 +7,20 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fastrl._core.features import Features
 from fastrl._core.learner import Learner
-from fastrl._core.mind import aligned_zeros
 from fastrl._core.scouts import Scout
 from fastrl._core.stepping import NoMasks, SeenMasks
-from fastrl._core.tabular import greedy, one_step, policies, summaries, tables
+from fastrl._core.tabular import greedy, one_step, policies
 from fastrl.agents import schedules
-from fastrl.agents.base import Agent, Block, scheduled
+from fastrl.agents.base import Agent
 from fastrl.agents.running.backends import Venue
 from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Schedule, Visits
+from fastrl.agents.state import Block, scheduled
+from fastrl.agents.tabular import values
+from fastrl.agents.tabular.storage import Storage
 from fastrl.problems import checks
-from fastrl.problems.compiled import CACHE_BYTES
 from fastrl.problems.features import Bins, Tiles, Tiling, fit
 from fastrl.problems.spaces import Space
-
-_MOST_SUMMARISED = 2**15  # states; beyond, a summary is one more wait for memory
 
 
 class TabularOptions(TypedDict, total=False):
@@ -66,6 +64,7 @@ class TabularAgent(Agent):
     _last: tuple[Any, Setting, Learner] | None  # see `_learner`
     _layers: ClassVar[int] = 1  # tables for each agent
     _summarisable: ClassVar[bool] = True  # every write goes through `Table.update`
+    _quick: ClassVar[bool] = True  # a step makes a handful of updates at most
     _foreseeable: ClassVar[bool] = True  # it draws once a step, so a scout can follow
 
     def __init__(
@@ -107,14 +106,13 @@ class TabularAgent(Agent):
         self._own_q = q
         self._model_mask: NDArray[np.bool_] | None = None  # of the compiled env last learned in
         shape = self._n_rows, actions.size
-        kind = (
-            self._checked_dtype(np.float64 if dtype is None else dtype)
-            if q is None
-            else self._checked_table(q, dtype, shape)
-        )
+        kind = self._checked_kind(q, dtype, shape)
         self._shares_table = q is not None and q.ndim == 2 and self.n_agents is not None
         self._n_tables = 1 if self._shares_table else self._count
-        self._options |= {"dtype": kind.name, "initial_q": self._checked_start(initial_q, kind)}
+        if initial_q is not None:
+            label = f"{self._name}: initial_q"
+            initial_q = values.starting(label, initial_q, (self._n_tables, *shape), kind)
+        self._options |= {"dtype": kind.name, "initial_q": initial_q}
 
         table = self._n_tables, self._layers, *shape
         blocks = {"q": Block(table, kind)} if q is None else {}
@@ -127,6 +125,8 @@ class TabularAgent(Agent):
         if q is not None:
             self._memory["q"] = np.asarray(q).reshape(table)
         self._minds["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
+        summarisable = self._summarisable and self._exploration == "epsilon"
+        self._storage = Storage(self._memory["q"], self._count, self._tiling, summarisable)
         self._start()
 
     alpha = scheduled("alpha", "The step size. Assigning to it takes effect at once.")
@@ -139,22 +139,22 @@ class TabularAgent(Agent):
         return self._unbatched(self._memory["q"][:, 0]) if self._own_q is None else self._own_q
 
     @q.setter
-    def q(self, values: ArrayLike) -> None:
+    def q(self, new: ArrayLike) -> None:
         table = self.q
-        table[...] = self._broadcastable("q", values, table.shape, table.dtype)
+        table[...] = values.broadcastable(f"{self._name}: q", new, table.shape, table.dtype)
 
     @property
     def policy(self) -> NDArray[np.int64]:
         """The index of the lowest best legal action in each row: `[state]` or `[agent, state]`."""
         if self._tiling:
             raise TypeError("with Tiles no row stands for a state: use predict(observation)")
-        values, illegal = self.q, self._memory.get("forbidden", np.False_)
+        q, illegal = self.q, self._memory.get("forbidden", np.False_)
         if self._model_mask is not None:
             illegal = illegal | ~self._model_mask
         if illegal.any():
             illegal = illegal & ~illegal.all(axis=-1, keepdims=True)
-            values = np.where(illegal.reshape(values.shape), -np.inf, values)
-        return values.argmax(axis=-1)
+            q = np.where(illegal.reshape(q.shape), -np.inf, q)
+        return q.argmax(axis=-1)
 
     def encode(self, observation: Any) -> Any:
         """Return an observation's row of the table, or an array of rows for a batch.
@@ -196,13 +196,13 @@ class TabularAgent(Agent):
     @property
     def _light(self) -> bool:  # type: ignore[override]
         cells = self._actions.size * (self._tiling.tilings if self._tiling else 1)
-        return self._foreseeable and self._exploration == "epsilon" and cells <= 256
+        return self._quick and self._exploration == "epsilon" and cells <= 256
 
     def _learner(self, setting: Setting) -> Learner:
         """Reuse the last one if it fits, as building it would be most of a short call."""
         if setting.lanes is not None:
             return self._new_learner(setting)
-        key = self._is_summarised(setting) and (setting.seats, id(setting.action_mask))
+        key = self._storage.gains_by_summaries(setting) and (setting.seats, id(setting.action_mask))
         if self._last is None or self._last[0] != key:
             self._last = key, setting, self._new_learner(setting)  # `setting` keeps that id in use
         return self._last[2]
@@ -216,57 +216,14 @@ class TabularAgent(Agent):
         policy = (
             policies.EpsilonGreedy(exploration)
             if self._exploration == "epsilon"
-            else policies.Softmax(exploration, self._scratch())
+            else policies.Softmax(exploration, self._storage.scratch())
         )
         common = self._features(), table, policy, self._schedule("alpha")
         return self._rule(*common, *more_tables, *self._own_parts(memory))
 
     def _tables(self, setting: Setting) -> tuple[Any, ...]:
         """Return the table to act on, and any further fields of the rule that are about tables."""
-        return (self._summarised(self._plain_table(), setting),)
-
-    def _plain_table(self) -> tables.Plain:
-        q, n_actions = self._memory["q"], self._actions.size
-        if self._tiling:
-            bits, offsets = self._tile_offsets
-            layout = len(offsets), bits, offsets, self._scratch()
-            return tables.Tiled(n_actions, q, self._tiling.tilings, False, *layout)
-        return tables.Plain(n_actions, q, 1, q[0].nbytes > CACHE_BYTES // 8)
-
-    @cached_property
-    def _tile_offsets(self) -> tuple[int, Any]:
-        assert self._tiling
-        bits, rows = self._tiling.lookup(self._layers)
-        offsets = rows * self._actions.size
-        offsets = offsets.astype(np.int32) if self._memory["q"][0].size < 2**31 else offsets
-        offsets.flags.writeable = False
-        return bits, offsets
-
-    def _is_summarised(self, setting: Setting) -> bool:
-        return (
-            setting.seats > 0
-            and self._summarisable
-            and self._exploration == "epsilon"
-            and not self._tiling
-            and self._actions.size <= summaries.MOST_ACTIONS
-            and self._n_rows <= min(_MOST_SUMMARISED, max(1024, setting.steps // 16))
-        )
-
-    def _summarised(self, table: tables.Table, setting: Setting, layers: int = 1) -> tables.Table:
-        if not self._is_summarised(setting):
-            return table
-        n_states, n_actions = self._n_rows, self._actions.size
-        seat_size = self._layers * n_states + 2  # so that no two seats share a cache line
-        records = aligned_zeros((setting.seats, seat_size), summaries.SUMMARY)
-        masks = setting.action_mask
-        masks = masks if masks is None or layers == 1 else np.tile(masks, (layers, 1))
-        return summaries.Summarised(n_actions, table, records, seat_size, layers * n_states, masks)
-
-    def _scratch(self) -> tables.Scratch:
-        stride = max(16, -(-self._actions.size // 8) * 8)
-        return tables.Scratch(
-            aligned_zeros((self._count, stride), float), stride, self._actions.size
-        )
+        return (self._storage.summarised(self._storage.plain(), setting),)
 
     def _features(self) -> Features:
         return self._binning.grid if self._binning else Features()
@@ -291,9 +248,10 @@ class TabularAgent(Agent):
         return greedy.GreedyAsTaught(*parts, self._seen_masks(), self._model_mask)
 
     def _scout(self, venue: Venue) -> Learner | None:
-        if not (self._light and venue.compiled and venue.compiled.foreseeable):
+        env = venue.compiled
+        if not (self._light and self._foreseeable and env and env.foreseeable):
             return None
-        return Scout(self._plain_table(), self._schedule("epsilon"))
+        return Scout(self._storage.plain(), self._schedule("epsilon"))
 
     def _learning_in(self, venue: Venue) -> None:
         mask = venue.compiled.action_mask if venue.compiled and not self._binning else None
@@ -353,39 +311,14 @@ class TabularAgent(Agent):
             )
         return super()._checked_schedule(name, value)
 
-    def _checked_table(self, q: Any, dtype: Any, shape: tuple[int, int]) -> np.dtype[Any]:
+    def _checked_kind(self, q: Any, dtype: Any, shape: tuple[int, int]) -> np.dtype[Any]:
+        """Check `q` and `dtype`, and return the type of the values."""
+        if q is None:
+            return self._checked_dtype(np.float64 if dtype is None else dtype)
         label = f"{self._name}: q"
         if self._layers > 1:
             raise TypeError(f"{label} cannot be given, as there are two tables; use initial_q")
-        checks.table(label, q, writable=True)
-        if q.shape != shape and (self.n_agents is None or q.shape != (self.n_agents, *shape)):
-            each = f" or {(self.n_agents, *shape)}" if self.n_agents else ""
-            raise ValueError(f"{label} must have shape {shape}{each}, got {q.shape}")
-        if not q.flags.c_contiguous:
-            raise ValueError(f"{label} must be C-contiguous to be used in place")
+        values.require_table(label, q, shape, self.n_agents)
         if dtype is not None and self._checked_dtype(dtype) != q.dtype:
             raise ValueError(f"{label} is {q.dtype}, but dtype is {np.dtype(dtype)}")
         return q.dtype
-
-    def _checked_start(self, initial_q: Any, dtype: Any) -> Any:
-        if initial_q is None:
-            return None
-        start = checks.numeric(f"{self._name}: initial_q", initial_q)
-        if self.n_agents and self.n_agents > 1 and start.shape == (self._n_tables,):
-            if self._n_tables == self._actions.size:
-                raise ValueError(
-                    f"{self._name}: initial_q of shape {start.shape} could be for agents or for "
-                    f"actions; give it shape {(len(start), 1, 1)} or {(1, 1, len(start))}"
-                )
-            start = start[:, None, None]
-        shape = self._n_tables, self._n_rows, self._actions.size
-        return np.array(self._broadcastable("initial_q", start, shape, dtype))
-
-    def _broadcastable(self, name: str, values: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-        label = f"{self._name}: {name}"
-        array = checks.numeric(label, values)
-        checks.require(label, array, np.abs(array) <= np.finfo(dtype).max, f"a finite {dtype}")
-        sizes = zip(array.shape[::-1], shape[::-1], strict=False)
-        if array.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in sizes):
-            raise ValueError(f"{label} of shape {array.shape} does not broadcast to {shape}")
-        return array

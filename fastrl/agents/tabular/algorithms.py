@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl._core.tabular import double, dyna, n_step, one_step, tables, traces
 from fastrl.agents import options
-from fastrl.agents.base import Block
 from fastrl.agents.running.job import Setting
-from fastrl.agents.tabular import TabularAgent, TabularOptions
+from fastrl.agents.state import Block
+from fastrl.agents.tabular.base import TabularAgent, TabularOptions
 from fastrl.problems import checks
 
 
@@ -35,7 +35,7 @@ class ExpectedSarsa(TabularAgent):
 class DoubleQLearning(TabularAgent):
     """Q-learning without its upward bias, by two tables. See `TabularAgent` for options."""
 
-    _rule, _layers = double.DoubleQLearning, 2
+    _rule, _layers, _foreseeable = double.DoubleQLearning, 2, False
 
     @property  # type: ignore[misc]
     def q(self) -> NDArray[Any]:
@@ -48,16 +48,14 @@ class DoubleQLearning(TabularAgent):
         return mean
 
     def _tables(self, setting: Setting) -> tuple[Any, ...]:
-        plain, twin = self._plain_table(), self._state_bounds()[1] + 1
-        mean = tables.Mean(plain.n_actions, plain, twin, self._scratch())
-        return self._summarised(mean, setting), self._summarised(plain, setting, layers=2), twin
-
-    def _scout(self, venue: Any) -> None:
-        return None
+        storage, twin = self._storage, self._state_bounds()[1] + 1
+        plain = storage.plain()
+        mean = tables.Mean(plain.n_actions, plain, twin, storage.scratch())
+        return storage.summarised(mean, setting), storage.summarised(plain, setting, 2), twin
 
 
 class TracedAgent(TabularAgent):
-    _summarisable = _foreseeable = False
+    _summarisable = _quick = False
 
     def __init__(
         self,
@@ -145,7 +143,7 @@ class NStepSarsa(TabularAgent):
         super().__init__(observation_space, action_space, **common)
 
     @property
-    def _foreseeable(self) -> bool:  # type: ignore[override]
+    def _quick(self) -> bool:  # type: ignore[override]
         return bool(np.max(self._options["n"]) <= 64)
 
     def _checked_own_options(self, **given: Any) -> dict[str, Any]:
@@ -172,7 +170,7 @@ class DynaQ(TabularAgent):
     See `TabularAgent` for the other options.
     """
 
-    _rule, _foreseeable = dyna.DynaQ, False
+    _rule, _quick = dyna.DynaQ, False
 
     def __init__(
         self,

@@ -1,0 +1,266 @@
+"""What every agent is made of: options, spaces, minds and memory."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrl._core.learner import Learner
+from fastrl._core.mind import MIND, aligned_zeros
+from fastrl._core.parts import outlive
+from fastrl._core.random import seed_streams
+from fastrl._core.stepping import Handle, Indices, NoMasks, Vectors
+from fastrl.agents import options, schedules
+from fastrl.agents.running.job import Setting
+from fastrl.agents.stepping._entries import Entries
+from fastrl.agents.stepping._stepper import Stepper
+from fastrl.problems import checks
+from fastrl.problems.spaces import Space
+
+_claiming = threading.Lock()
+
+
+class Block(NamedTuple):
+    """An array that an agent needs. Its first axis runs over agents, or over their tables."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    bounds: tuple[float, float] | None = None  # inclusive, if rules use its values as indices
+
+
+def scheduled(name: str, doc: str) -> Any:
+    """Return the property of an option that takes a schedule, and may be assigned to."""
+
+    def assign(agent: "AgentState", value: Any) -> None:
+        agent._reschedule(name, value)
+
+    return property(lambda agent: agent._options[name], assign, doc=doc)
+
+
+class AgentState(Stepper):
+    """A subclass checks its options into `_options`, calls `_allocate` and then `_start`, and
+    supplies `_learner`, `_greedy` and `_renew`.
+    """
+
+    _byte_limit = math.inf  # set while loading, so that a file cannot ask for more than it holds
+
+    def __init__(
+        self,
+        observations: Space,
+        actions: Space,
+        *,
+        gamma: ArrayLike,
+        n_agents: int | None,
+        seed: ArrayLike | None,
+        use_action_mask: bool,
+    ) -> None:
+        self._foreign = set(vars(self))  # what a user's subclass has set so far
+        name = self._name = type(self).__name__
+        if n_agents is not None:
+            n_agents = checks.count(f"{name}: n_agents", n_agents)
+        self._observations, self._actions, self._count = observations, actions, n_agents or 1
+        self._shares_table = False
+        self._options: dict[str, Any] = {
+            "gamma": options.per_agent(name, "gamma", gamma, n_agents),
+            "n_agents": n_agents,
+            "seed": options.seed(name, seed, n_agents),
+            "use_action_mask": options.flag(name, "use_action_mask", use_action_mask),
+        }
+
+    @property
+    def observation_space(self) -> Any:
+        """The Gymnasium space of observations."""
+        return self._observations.gym
+
+    @property
+    def action_space(self) -> Any:
+        """The Gymnasium space of actions."""
+        return self._actions.gym
+
+    @property
+    def n_agents(self) -> int | None:
+        """The size of the population, or None for a lone agent."""
+        return self._options["n_agents"]
+
+    @property
+    def gamma(self) -> Any:
+        """The discount."""
+        return self._options["gamma"]
+
+    @property
+    def seed(self) -> Any:
+        """The seed that was given, or else drawn."""
+        return self._options["seed"]
+
+    @property
+    def steps(self) -> Any:
+        """The steps learned from so far, over all calls: an int, or `[agent]`."""
+        return self._minds["steps"].copy() if self.n_agents else int(self._minds["steps"][0])
+
+    @property
+    def episodes(self) -> Any:
+        """The episodes finished so far, over all calls: an int, or `[agent]`."""
+        return self._minds["episodes"].copy() if self.n_agents else int(self._minds["episodes"][0])
+
+    @property
+    def handle(self) -> Handle:
+        """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code."""
+        outlive(self._entries.handle, "minds")
+        return self._entries.handle
+
+    @property
+    def capsule(self) -> Any:
+        """The agent for C, C++ and Cython: a capsule of the `fastrl_agent` in `fastrl.h`."""
+        return self._entries.capsule()
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in self._options.items() if value is not None}
+        with np.printoptions(threshold=6):
+            arguments = "".join(f", {name}={value!r}" for name, value in shown.items())
+        return f"{self._name}({self.observation_space}, {self.action_space}{arguments})"
+
+    # What a subclass supplies.
+
+    def _learner(self, setting: Setting) -> Learner:
+        """Return the algorithm, over this agent's memory."""
+        raise NotImplementedError
+
+    def _greedy(self) -> Learner:
+        """Return the greedy policy, which changes nothing of this agent's memory."""
+        raise NotImplementedError
+
+    def _renew(self, agents: Any, fresh: bool) -> None:
+        """Give agents their initial values. `fresh` memory is still all zeros."""
+        raise NotImplementedError
+
+    def _checked_schedule(self, name: str, value: Any) -> Any:
+        return schedules.checked(self._name, name, value, self.n_agents)
+
+    def _install(self, name: str, agents: Any = slice(None)) -> None:
+        """Write a scheduled option where its rule reads it."""
+        raise NotImplementedError
+
+    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
+        """Return the values that rules can safely find in a mind's fields, for loading."""
+        return {"action": (0, self._actions.size - 1)}
+
+    def _keepsakes(self) -> dict[str, Any]:
+        """Return arrays to save besides `_memory`, which an agent may or may not have."""
+        return {}
+
+    def _take_keepsakes(self, arrays: dict[str, Any]) -> None:
+        """Check and adopt what `_keepsakes` gave, from among a file's arrays."""
+
+    def _seen_masks(self) -> NoMasks:
+        return NoMasks()
+
+    # What a subclass calls.
+
+    def _allocate(self, blocks: dict[str, Block]) -> None:
+        """Make the minds, and the arrays of `_memory`, which are what is saved."""
+        size = sum(
+            math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in blocks.values()
+        )
+        size += self._count * MIND.itemsize
+        if size > self._byte_limit:
+            raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
+        crowd = f" with n_agents={self._count:,}" if self.n_agents else ""
+        checks.fits_in_memory(f"{self._name}{crowd}", size)
+        self._blocks, self._nbytes = blocks, size
+        self._memory = {
+            name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
+        }
+        self._minds = minds = aligned_zeros((self._count,), MIND)
+        minds["agent"] = minds["lane"] = np.arange(self._count)
+        minds["gamma"] = self.gamma
+
+    def _start(self, streams: Any = None) -> None:
+        """Seed the agents, give them their initial values, and connect `act` and `observe`."""
+        if isinstance(self.seed, list):
+            for index, seed in enumerate(self.seed):
+                one = self._minds[index : index + 1]
+                seed_streams(one, np.random.SeedSequence(seed), np.zeros(1, int))
+        else:
+            streams = np.arange(self._count) if streams is None else streams
+            seed_streams(self._minds, np.random.SeedSequence(self.seed), streams)
+        self._renew(slice(None), fresh=True)
+        self._rebuild()
+        self._own = {*vars(self), "_own", "_predictor", "_byte_limit"} - self._foreign
+
+    def _rebuild(self) -> None:
+        """Connect `act`, `observe` and `predict` to the learner as it now is."""
+        self._plug(self, self._handle(self._learner(Setting()), self._minds))
+        vars(self).pop("_predictor", None)
+
+    def _memory_with(self, blocks: dict[str, Block]) -> dict[str, Any]:
+        """Return the memory with some arrays replaced by blank ones, for a vector env's lanes."""
+        return self._memory | {
+            name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
+        }
+
+    def _checked_dtype(self, dtype: Any) -> np.dtype[Any]:
+        if not any(np.dtype(kind) == dtype for kind in (np.float64, np.float32)):
+            raise TypeError(f"{self._name}: dtype must be float64 or float32, got {dtype!r}")
+        return np.dtype(dtype)
+
+    # The rest is plumbing.
+
+    def _reschedule(self, name: str, value: Any) -> None:
+        old, new = self._options[name], self._checked_schedule(name, value)
+        if old is None:
+            raise AttributeError(
+                f"this {self._name} was not built with {name}, so it cannot be set"
+            )
+        if isinstance(old, schedules.Visits) != isinstance(new, schedules.Visits):
+            raise ValueError(
+                f"{self._name}: {name} can be Visits only from the start, and stays so"
+            )
+        same_rule = schedules.rule_for(old)._numba_type_ == schedules.rule_for(new)._numba_type_
+        if self._learning and not same_rule:
+            raise RuntimeError(f"during learn, {name} can change its numbers but not its kind")
+        self._options[name] = new
+        self._install(name)
+        if not same_rule:
+            self._rebuild()
+
+    @cached_property
+    def _predictor(self) -> Stepper:
+        return self._plug(Stepper(), self._handle(self._greedy(), self._bystanders()))
+
+    def _plug(self, stepper: Stepper, handle: Handle) -> Stepper:
+        entries = Entries(handle, self._name)
+        stepper._connect(entries, self._observations, self._actions, self.n_agents is None)
+        return stepper
+
+    def _handle(self, learner: Learner, minds: Any) -> Handle:
+        space = self._observations
+        kind = Vectors(space.n_inputs) if space.as_vector else Indices(space.size)
+        seen = self._seen_masks() if minds is self._minds else NoMasks()
+        return Handle(learner, kind, seen, minds, self._actions.size)
+
+    def _bystanders(self) -> Any:
+        """Return copies of the minds, for play that leaves no mark."""
+        minds = aligned_zeros((self._count,), MIND)
+        minds.view(np.uint8)[:] = self._minds.view(np.uint8)
+        return minds
+
+    def _unbatched(self, array: Any) -> Any:
+        return array if self.n_agents else array[0]
+
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        with _claiming:
+            if self._learning:
+                raise RuntimeError(
+                    f"this {self._name} is already in learn, in a thread or callback"
+                )
+            self._learning = True
+        try:
+            yield
+        finally:
+            self._learning = False

@@ -1,0 +1,1 @@
+"""The agents that keep a value for each state and action."""
