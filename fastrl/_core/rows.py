@@ -54,9 +54,13 @@ class _Row:
         def within(shortest: int) -> Any:
             return builder.icmp_unsigned("<", builder.sub(self.size, INT(shortest)), INT(shortest))
 
-        if on_gpu(self.context):  # it loads only aligned vectors, of up to 16 bytes
+        if on_gpu(self.context):
+            # It loads only aligned vectors, of up to 16 bytes. Rows that they divide are aligned,
+            # but a block of 64 may be part of any row.
+            whole = builder.icmp_signed("!=", self.size, INT(64))
             for width in (2,) if itemsize == 8 else (4, 2):
-                tier(cgutils.is_null(builder, builder.srem(self.size, INT(width))), width)
+                divides = cgutils.is_null(builder, builder.srem(self.size, INT(width)))
+                tier(builder.and_(whole, divides), width)
         else:
             size, self.size = self.size, INT(2)  # a pair's two ends are one, which saves a tenth
             tier(builder.icmp_signed("==", size, self.size), 1 if self.spans[0][0].spaced else 2, 2)
