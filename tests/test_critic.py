@@ -312,3 +312,17 @@ def test_vector_envs_teach_nothing_across_a_reset(mode):
     assert critic.weights[0][2] == 10
     values = critic.predict(np.eye(3))[:, 0]
     np.testing.assert_allclose(values[:2], [1 + 0.5 * values[2], 1], atol=1e-4)
+
+
+def test_assigning_to_a_layer_writes_into_it():
+    critic = SarsaCritic(2, 2, hidden=(), seed=0)
+    critic.weights[0], critic.biases[:] = np.eye(2), [[1, 2]]
+    np.testing.assert_array_equal(critic.predict([3, 4]), [4, 6])
+    with pytest.raises(ValueError, match="weights must have the shapes"):
+        critic.weights[0] = np.eye(3)
+
+
+def test_each_call_on_a_python_env_has_new_episodes():
+    env, critic = gym.make("CartPole-v1"), SarsaCritic(4, 2, hidden=(), seed=0)
+    first, second = (critic.learn(env, lambda _: 0, episodes=30, backend="python") for _ in "ab")
+    assert (first.lengths != second.lengths).any()

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 from numba import TypingError, njit, prange, typed
 from numpy.testing import assert_array_equal
-from support import TABULAR, state_of
+from support import TABULAR, run_python, state_of
 from test_batch import LAYOUTS, one_by_one, transitions
 
 import fastrl
@@ -207,3 +207,20 @@ def test_the_capsule_takes_vectors_for_an_agent_with_features():
 def test_a_handle_cannot_be_copied_away_from_its_memory():
     with pytest.raises(TypeError, match="pickle the agent"):
         copy.deepcopy(fastrl.QLearning(5, 4).handle)
+
+
+def test_an_error_that_prange_drops_is_still_named():
+    code = """
+import warnings, fastrl, numba
+@numba.njit(parallel=True)
+def step(handle):
+    for i in numba.prange(100):
+        fastrl.kernels.act(handle, i, 9 if i == 99 else 0)
+with warnings.catch_warnings(record=True) as caught:
+    try:
+        step(fastrl.QLearning(3, 4, n_agents=100).handle)
+    except SystemError as error:  # if the caller's thread met it
+        print(error.__cause__)
+print(*(each.message for each in caught))
+"""
+    assert "state 9 is out of range" in run_python("-c", code)

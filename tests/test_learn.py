@@ -126,3 +126,11 @@ def test_a_progress_bar_changes_nothing():
     shown.learn(env, steps=1e6, progress=True)
     quiet.learn(env, steps=1e6)
     assert state_of(shown) == state_of(quiet)
+
+
+def test_an_option_that_cannot_change_is_read_but_not_assigned():
+    agent = fastrl.SarsaLambda(4, 4, lam=0.5)
+    for name in "lam", "use_action_mask", "dtype":
+        with pytest.raises(AttributeError, match=f"{name} is fixed"):
+            setattr(agent, name, 0)
+    assert (agent.lam, agent.use_action_mask, agent.dtype) == (0.5, False, "float64")

@@ -179,3 +179,11 @@ def test_discrete_parts_of_a_mixed_space_are_one_hot():
     np.testing.assert_allclose(values, [0.5, -1, 0, 0, 1] @ agent.weights[0], atol=1e-7)
     with pytest.raises(ValueError, match=r"observation\[0, 2\]"):
         agent.action_values({"at": [0, 0], "mode": 8})
+
+
+def test_float64_observations_keep_their_digits_until_they_are_standardised():
+    agent = DQN(gym.spaces.Box(-np.inf, np.inf, (4,), np.float64), 2, warmup=0, seed=0)
+    for side in np.random.default_rng(0).integers(2, size=3000):
+        observation = np.full(4, 1.7e9 + side)
+        agent.observe(observation, float(agent.act(observation) == side), True, False)
+    assert [agent.predict(np.full(4, 1.7e9 + side)) for side in (0, 1)] == [0, 1]

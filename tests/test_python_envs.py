@@ -4,8 +4,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import DictInfoToList
 from numpy.testing import assert_allclose, assert_array_equal
-from support import TABULAR, cliff
+from support import TABULAR, TAXI, cliff, lake
 
 import fastrl
 
@@ -110,3 +111,44 @@ def test_an_env_that_fails_mid_run_leaves_a_usable_agent(result, message):
 def test_a_missing_mask_is_named():
     with pytest.raises(ValueError, match="action_mask"):
         fastrl.QLearning.for_env(cliff(), use_action_mask=True).learn(cliff(), 1)
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_a_callback_may_evaluate_in_the_env_that_is_being_learned(mode):
+    env = Chain(terminates=True) if mode is None else chains(mode, terminates=True)
+    agent = fastrl.QLearning(4, 4, alpha=1, gamma=1, use_action_mask=True, seed=0)
+    history = agent.learn(env, steps=700, callback=lambda *_: agent.evaluate(env, 1).sum() < 0)
+    assert_array_equal(agent.q, np.diag([3, 2, 1, 0]))
+    assert_array_equal(history.returns, history.lengths)
+    assert agent.steps == 700
+
+
+def test_an_idle_callback_changes_nothing_for_a_population_on_one_env():
+    called, plain = (fastrl.Sarsa(16, 4, n_agents=3, initial_q=1, seed=0) for _ in "ab")
+    called.learn(lake(), steps=2000, backend="python", callback=lambda *_: False)
+    plain.learn(lake(), steps=2000, backend="python")
+    assert_array_equal(called.q, plain.q)
+
+
+def test_a_same_step_env_that_hides_its_final_observation_is_refused():
+    env, agent = DictInfoToList(chains(AutoresetMode.SAME_STEP)), fastrl.QLearning(4, 4)
+    with pytest.raises(ValueError, match=r"final_obs.*DictInfoToList"):
+        agent.learn(env, steps=100)
+    assert agent.steps == 0
+
+
+def test_a_models_mask_is_left_behind_with_the_model():
+    model = np.full((2, 2, 2), 0.5), [[0, 1], [0, 1]]
+    masked = fastrl.MDP.from_arrays(*model, action_mask=[[1, 0], [1, 0]], time_limit=5)
+    agent = fastrl.QLearning(2, 2, gamma=0, seed=0)
+    agent.learn(masked, steps=100, backend="python")
+    agent.learn(fastrl.MDP.from_arrays(*model, time_limit=5), steps=3000, backend="python")
+    assert_array_equal(agent.policy, [1, 1])
+
+
+def test_taxis_mask_is_kept_when_the_same_env_is_stepped():
+    env = gym.make(TAXI)
+    agent = fastrl.QLearning.for_env(env, use_action_mask=True, seed=0)
+    agent.learn(env, steps=50_000)
+    agent.learn(env, steps=10, backend="python")
+    assert all(env.unwrapped.action_mask(row)[action] for row, action in enumerate(agent.policy))

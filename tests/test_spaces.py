@@ -162,3 +162,27 @@ def test_what_tiles_cannot_do_is_refused_with_the_reason():
         fastrl.DynaQ(SQUARE, 4, features=Tiles(2, 2))
     with pytest.raises(ValueError, match="Visits counts states"):
         fastrl.Sarsa(SQUARE, 4, features=Tiles(2, 2), alpha=fastrl.Visits())
+
+
+def test_a_dict_with_its_keys_in_another_order_is_refused():
+    env, three = gym.Env(), spaces.Discrete(3)
+    env.observation_space, env.action_space = spaces.Dict([("y", three), ("x", three)]), three
+    with pytest.raises(ValueError, match="keys in another order"):
+        fastrl.QLearning(spaces.Dict([("x", three), ("y", three)]), 3).learn(env, 1)
+
+
+def test_a_list_of_tuples_is_a_list_of_observations():
+    agents = fastrl.QLearning(spaces.Tuple([spaces.Discrete(3)] * 2), 2, n_agents=2, alpha=1)
+    assert agents.encode([(0, 1), (2, 2)]).tolist() == [1, 8]
+    assert agents.encode(([0, 2], [1, 2])).tolist() == [1, 8]
+    agents.act([(0, 1), (2, 2)])
+    agents.observe((0, 0), 1.0, True, False)
+    assert agents.q.max(axis=2).argmax(axis=1).tolist() == [1, 8]
+    for square in [[0, 1], [2, 2]], np.array([[0, 1], [2, 2]]):
+        with pytest.raises(ValueError, match="a tuple of arrays, one a part, or a list of tuples"):
+            agents.act(square)
+
+
+def test_bins_take_a_dimension_that_never_varies():
+    space = spaces.Tuple([spaces.Discrete(1), spaces.Box(0, 1)])
+    assert fastrl.QLearning(space, 2, features=fastrl.Bins([1, 4])).encode((0, [0.6])) == 2

@@ -14,7 +14,7 @@ from fastrl._core.compiler import RULE_OPTIONS, rule
 from fastrl._core.instructions import rarely
 from fastrl._core.mind import Fault
 from fastrl._core.parts import PartType
-from fastrl._core.refusals import DivergenceError, Refused
+from fastrl._core.refusals import DivergenceError, OutOfTurnError, Refused
 from fastrl._core.spans import INT, Span, SpanType, pack
 from fastrl._core.stepping import Handle, Vectors
 
@@ -189,7 +189,7 @@ def refuse(fault: int, agent: int, state: Any, reward: float) -> None:
     if fault == Fault.EMPTY_MASK.value:
         raise Refused("mask allows no action, in a state that is live")
     if fault == Fault.NO_ACTION.value:
-        raise RuntimeError("observe must follow act: there is no action to learn from")
+        raise OutOfTurnError("observe must follow act: there is no action to learn from")
     raise DivergenceError("an update was not finite, and the last finite values are kept")
 
 

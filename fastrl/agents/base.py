@@ -1,6 +1,7 @@
 """What every agent does, whatever it learns with."""
 
 import contextlib
+import inspect
 import os
 import warnings
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from fastrl.agents.history import History
 from fastrl.agents.running import backends
 from fastrl.agents.running.job import NO_LIMIT, Job, Length, length_of
 from fastrl.agents.running.progress import progress_bar
-from fastrl.agents.state import AgentState
+from fastrl.agents.state import AgentState, fixed
 from fastrl.agents.stepping._cohorts import chosen
 from fastrl.problems import checks
 from fastrl.problems.compilation import spaces_of, time_limit_of
@@ -33,11 +34,25 @@ _NEWBORN_ZEROS = "steps", "episodes", "state", "action", "backlog", "committed",
 class Agent(AgentState):
     """The verbs of all agents. With `n_agents`, each array gains a leading axis of that length."""
 
-    _light = False  # see `Job`
+    _light, _longest_chunk = False, NO_LIMIT  # see `Job`
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("fastrl.") and not cls.__name__.endswith("Agent"):
             saving.CLASSES[cls.__name__] = cls
+            for name in cls._option_names():
+                if not hasattr(cls, name):
+                    setattr(cls, name, fixed(name))
+
+    @classmethod
+    def _option_names(cls) -> set[str]:
+        """Return the keywords of the constructor, and of those that it passes `**` on to."""
+        names = set()
+        for base in cls.__mro__:
+            parameters = inspect.signature(base.__init__).parameters.values()  # type: ignore[misc]
+            names |= {each.name for each in parameters if each.default is not each.empty}
+            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+                break
+        return names
 
     @classmethod
     def for_env(
@@ -200,6 +215,7 @@ class Agent(AgentState):
             handle,
             length,
             light=self._light,
+            longest_chunk=self._longest_chunk,
             threads=cores,
             unpaged=unpaged,
         )

@@ -42,6 +42,15 @@ def scheduled(name: str, doc: str) -> Any:
     return property(lambda agent: agent._options[name], assign, doc=doc)
 
 
+def fixed(name: str) -> Any:
+    """Return the property of an option that can be read but not changed."""
+
+    def refuse(agent: "AgentState", value: Any) -> None:
+        raise AttributeError(f"{name} is fixed when a {agent._name} is built")
+
+    return property(lambda agent: agent._options[name], refuse, doc=f"The option `{name}`.")
+
+
 class AgentState(Stepper):
     """A subclass checks its options into `_options`, calls `_allocate` and then `_start`, and
     supplies `_learner`, `_greedy` and `_renew`.

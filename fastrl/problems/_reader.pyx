@@ -88,6 +88,9 @@ cdef class Branch(Node):
     cdef int read(self, value, double *out, Py_ssize_t count, Py_ssize_t stride) except -1:
         cdef Py_ssize_t index
         cdef Node child
+        if count != ONE and not isinstance(value, (tuple, dict)) and self.batch_size(value) != ONE:
+            # Rows could be observations or parts, and a square would be read without complaint.
+            raise ValueError("a batch is a tuple of arrays, one a part, or a list of tuples")
         if len(value) != len(self.keys):
             raise ValueError(f"expected {len(self.keys)} parts, got {len(value)}")
         for index in range(len(self.keys)):
@@ -98,6 +101,13 @@ cdef class Branch(Node):
 
     cdef Py_ssize_t batch_size(self, value) except -2:
         return (<Node> self.children[0]).batch_size(value[self.keys[0]])
+
+
+cdef bint _lists_wholes(Node root, values) except -1:
+    """Tell a list of tuples or dicts from Gymnasium's batch, a tuple or dict of arrays."""
+    if type(values) is not list or type(root) is not Branch or not values:
+        return False
+    return isinstance(values[0], (tuple, dict))
 
 
 cdef class Reader:
@@ -142,6 +152,8 @@ cdef class Reader:
 
     cpdef batch_size(self, values):
         """Return the length of a batch, or None for what looks like one value."""
+        if _lists_wholes(self._root, values):
+            return len(values)
         try:
             size = self._root.batch_size(values)
         except (TypeError, ValueError, LookupError):
@@ -156,7 +168,13 @@ cdef class Reader:
         cdef cnp.ndarray vectors = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
         cdef double *vector = <double *> vectors.data
         try:
-            self._root.read(values, vector, count, self.n_inputs)
+            if not _lists_wholes(self._root, values):
+                self._root.read(values, vector, count, self.n_inputs)
+            elif len(values) != count:
+                raise ValueError(f"expected {count} of them, got {len(values)}")
+            else:
+                for index in range(count):
+                    self._root.read(values[index], vector + index * self.n_inputs, ONE, 0)
         except (TypeError, ValueError, LookupError, OverflowError) as error:
             raise self.refusal(values, error) from None
         for index in range(count):

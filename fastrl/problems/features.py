@@ -62,6 +62,7 @@ class Binning:
         self.counts = _per_dimension(f"{name}: counts", _checked_counts(features), space)
         self.low = _bound(f"{name}: low", features.low, space.low, space)
         high = _bound(f"{name}: high", features.high, space.high, space)
+        high += (space.low == space.high) & (high == self.low)  # a constant needs some width
         checks.require(f"{name}: high", high, high > self.low, "above low")
         self.extent = high - self.low
         self.shape = self._shape()
@@ -108,8 +109,8 @@ class Tiling(Binning):
         self.bits = max(1, (int(self.counts.max()) * self.tilings - 1).bit_length())
         if self.bits * self.space.n_inputs > 62 or self.tilings << self.bits > 2**24:
             raise ValueError(
-                f"Tiles: {self.tilings} tilings of {self.counts} are too fine; counts × tilings "
-                "must fit in 62 bits over all dimensions, and counts × tilings² in 2^24"
+                f"Tiles: {self.tilings} tilings of {self.counts} are too fine; for the largest "
+                "count, (count × tilings)^dimensions must fit in 2^62, and count × tilings² in 2^24"
             )
         return 1 << self.bits * np.arange(self.space.n_inputs)
 

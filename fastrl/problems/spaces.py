@@ -61,6 +61,11 @@ class Space(Reader):
             return self.n_inputs == other.n_inputs
         return np.array_equal(self.low, other.low) and np.array_equal(self.high, other.high)
 
+    def reorders(self, other: "Space") -> bool:
+        """Say whether the other space has the same keys in another order."""
+        own, theirs = _paths(self.gym), _paths(other.gym)
+        return own != theirs and set(own) == set(theirs)
+
     def decode(self, rows: Any) -> Any:
         """Return the value in a row, or Gymnasium's kind of batch for an array of rows."""
         if isinstance(self.gym, spaces.Discrete) and np.ndim(rows) == 0:
@@ -92,6 +97,10 @@ def _keys(space: Any) -> tuple[Any, ...]:
     if isinstance(space, spaces.Dict):
         return tuple(space.spaces)
     return tuple(range(len(space))) if isinstance(space, spaces.Tuple) else ()
+
+
+def _paths(space: Any) -> list[tuple[Any, ...]]:
+    return [(key, *path) for key in _keys(space) for path in _paths(space[key])] or [()]
 
 
 def _leaves(space: Any, name: str) -> Iterator[Any]:

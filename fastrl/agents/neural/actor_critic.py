@@ -100,12 +100,12 @@ class ActorCritic(ControlAgent):
     @property
     def actor_weights(self) -> list[NDArray[Any]]:
         """Each layer's live `[input, output]`, in the policy network."""
-        return list(map(self._unbatched, self._architectures["actor"].weights(self._memory)))
+        return self._live("actor", "weights")
 
     @property
     def actor_biases(self) -> list[NDArray[Any]]:
         """Each layer's live `[output]`, in the policy network."""
-        return list(map(self._unbatched, self._architectures["actor"].biases(self._memory)))
+        return self._live("actor", "biases")
 
     def probabilities(self, observation: Any) -> NDArray[np.float64]:
         """Return the chance that `act` gives each action, unmasked, shaped as `action_values`."""

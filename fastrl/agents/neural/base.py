@@ -17,7 +17,7 @@ from fastrl._core.neural.network import COUNTER_STRIDE
 from fastrl._core.stepping import Handle
 from fastrl.agents import options, schedules
 from fastrl.agents.base import Agent
-from fastrl.agents.neural.networks import Architecture, whole_lines
+from fastrl.agents.neural.networks import Architecture, LiveArrays, whole_lines
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.schedules import Schedule, Visits
 from fastrl.agents.state import Block, scheduled
@@ -87,14 +87,18 @@ class NeuralAgent(Agent):
     @property
     def weights(self) -> list[NDArray[Any]]:
         """Each layer's live `[input, output]`, in the network of action values."""
-        return list(map(self._unbatched, self._architectures["critic"].weights(self._memory)))
+        return self._live("critic", "weights")
 
     @property
     def biases(self) -> list[NDArray[Any]]:
         """Each layer's live `[output]`, in the network of action values."""
-        return list(map(self._unbatched, self._architectures["critic"].biases(self._memory)))
+        return self._live("critic", "biases")
 
     # What a subclass calls.
+
+    def _live(self, network: str, kind: str) -> LiveArrays:
+        arrays = getattr(self._architectures[network], kind)(self._memory)
+        return LiveArrays(kind, map(self._unbatched, arrays))
 
     def _size(self, name: str, value: Any) -> int:
         """Check a whole number that shapes the arrays, and so is the same for all agents."""

@@ -18,6 +18,7 @@ from fastrl.agents.state import scheduled
 _LEARNING_RATE = Linear(2e-3, 5e-5, steps=120_000)
 # A high floor keeps failures in the buffer. It costs online return, but not the greedy policy's.
 _EPSILON = Linear(1.0, 0.3, steps=10_000)
+_PRODUCTS_A_CHUNK = 2**31  # about 0.1 s
 
 
 class DQN(ControlAgent):
@@ -88,6 +89,9 @@ class DQN(ControlAgent):
             plain = self._architectures["critic"]
             widths = *plain.widths[:-1], plain.widths[-1] + 1
             self._architectures["critic"] = dataclasses.replace(plain, widths=widths, dueling=True)
+        # The steps of the warm-up say nothing of the time that later ones take.
+        products = 4 * self._architectures["critic"].size * self._options["batch_size"]
+        self._longest_chunk = 1 + _PRODUCTS_A_CHUNK * self._options["update_every"] // products
         self._finish(self._options["buffer_size"], 2 * self._options["batch_size"])
 
     epsilon = scheduled("epsilon", "The chance of exploring. It may be assigned to.")

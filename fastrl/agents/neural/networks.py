@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,24 @@ def whole_lines(count: int) -> int:
     return -(-count // 16) * 16
 
 
+class LiveArrays(list[NDArray[Any]]):
+    """Assigning to an item writes into its array, where a plain list would lose the values."""
+
+    def __init__(self, name: str, arrays: Iterable[NDArray[Any]]) -> None:
+        super().__init__(arrays)
+        self._name = name
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        several = isinstance(index, slice)
+        targets, sources = (self[index], values) if several else ([self[index]], [values])
+        sources = [checks.finite(self._name, source).copy() for source in sources]
+        wanted, given = ([array.shape for array in each] for each in (targets, sources))
+        if wanted != given:
+            raise ValueError(f"{self._name} must have the shapes {wanted}, got {given}")
+        for target, source in zip(targets, sources, strict=True):
+            target[...] = source
+
+
 @dataclass(frozen=True)
 class Architecture:
     """One network for each agent, kept in the blocks `name` and `name`_updates."""
@@ -37,10 +56,15 @@ class Architecture:
     output_gain: float  # on the last layer's first weights
     dueling: bool = False  # the last output is the state's value, and the others are advantages
 
+    @property
+    def size(self) -> int:
+        """The room for one copy of the parameters."""
+        return self._starts[-1]
+
     def blocks(self, n_agents: int) -> dict[str, Block]:
         copies = 1 + 2 * (self.optimizer == "adam") + bool(self.target_sync)
         return {
-            self.name: Block((n_agents, copies, self._starts[-1]), self.dtype),
+            self.name: Block((n_agents, copies, self.size), self.dtype),
             f"{self.name}_updates": Block((n_agents, COUNTER_STRIDE), np.int64, (0, 2**62)),
         }
 

@@ -42,8 +42,13 @@ class Reading:
         )
 
     def storage(self, dtype: str) -> str:
-        """Return `dtype`, unless that could not tell two categories apart."""
-        reach = np.maximum(-self.space.low, self.space.high)[self._categories]
+        """Return `dtype`, unless that would lose digits which standardising brings to the fore."""
+        leaves = self.space._leaves
+        if any(leaf.dtype == np.float64 for leaf in leaves):
+            return "float64"
+        kinds = [np.dtype(leaf.dtype).kind != "f" for leaf in leaves]
+        whole = np.repeat(kinds, [math.prod(leaf.shape) for leaf in leaves])
+        reach = np.maximum(-self.space.low, self.space.high)[whole]
         return dtype if reach.max(initial=0) <= _EXACT_IN_FLOAT32 else "float64"
 
     def numbers(self, observations: Any, count: int) -> NDArray[np.float64]:

@@ -72,7 +72,11 @@ cdef class Player:
             return info["action_mask"]
         except (KeyError, TypeError):
             message = 'use_action_mask is on, but the env gave no info["action_mask"]'
-            raise ValueError(message) from None
+            raise ValueError(message + _form(info)) from None
+
+
+cdef str _form(info):
+    return ": its info must be a dict, so drop DictInfoToList" if type(info) is list else ""
 
 
 cdef tuple _returned(result, Py_ssize_t size, call, form):
@@ -131,7 +135,10 @@ cdef class SinglePlayer(Player):
             self.breathe()
         self.close_points(agent)
         if self.clocks[agent] == self.total:
-            self.age, self.earned = 0, 0.0
+            self.drop_episode()
+
+    def drop_episode(self):
+        self.age, self.earned = 0, 0.0
 
     cdef inline int look(self, observation, info) except -1:
         self.row = self.reader.read(observation, <double *> self.vector.data)
@@ -248,7 +255,7 @@ cdef class VectorPlayer(Player):
         self.look(result[0], result[4])
         cdef cnp.ndarray rows = self.rows, vectors = self.vectors
         masks = self.masks
-        if self.autoreset == "SameStep" and "final_obs" in result[4]:
+        if self.autoreset == "SameStep" and (ended | stopped).any():
             rows, vectors, masks = self.before_autoreset(result[4])
 
         for lane in range(self.lanes):
@@ -290,6 +297,8 @@ cdef class VectorPlayer(Player):
 
     cdef tuple before_autoreset(self, info):
         """Return the rows, vectors and masks that the step really led to."""
+        if not (isinstance(info, dict) and "final_obs" in info):
+            raise ValueError(f'an episode ended, but the env gave no info["final_obs"]{_form(info)}')
         rows, vectors, masks = self.rows.copy(), self.vectors.copy(), self.masks
         finished = info["_final_obs"]
         for lane in np.flatnonzero(finished):

@@ -86,8 +86,9 @@ def _fitted(env: Any, space: Any, own: Space) -> Space:
     if space is own.gym or (isinstance(env, MDP) and space == own.size):
         return own
     theirs = Space(space, own.name, own.as_vector)
-    if not own.matches(theirs):
+    if (reordered := own.reorders(theirs)) or not own.matches(theirs):
         raise ValueError(
             f"the env's {own.name}_space is {theirs.gym}, but the agent's is {own.gym}"
+            + (", with the keys in another order" if reordered else "")
         )
     return theirs

@@ -11,7 +11,6 @@ import numpy as np
 from fastrl._core.parts import Part, layout
 from fastrl._core.tabular.greedy import Greedy
 from fastrl._core.tabular.one_step import Tabular
-from fastrl.agents.faults import error_for
 from fastrl.agents.running import gpu
 from fastrl.agents.running.fused import Pace, build_run
 from fastrl.agents.running.job import NO_LIMIT, Job, Setting
@@ -103,7 +102,8 @@ class OnGpu:
         self._kernel(run, n_agents, steps, episodes, mirror.address(status))
         mirror.download([status])
         if status[0]:
-            raise error_for(status[0], self._job.name)
+            mirror.download([self._job.minds])
+            raise self._job.failure(status[0])
         return bool(status[1])
 
 

@@ -9,7 +9,6 @@ from numba import int64
 
 from fastrl._core.compiler import compiled
 from fastrl._core.loop import Run, advance
-from fastrl.agents.faults import error_for
 from fastrl.agents.running.job import NO_LIMIT, Job, Setting, steps_taken
 from fastrl.agents.running.scouting import Scouting
 from fastrl.problems.compiled import Compiled
@@ -102,7 +101,7 @@ class Fused:
     def _advance_block(self, worker: int, first: int, last: int, stop: int) -> bool:
         """Do one chunk, and say whether the block needs more."""
         job, pace, size = self._job, self._paces[worker], last - first
-        steps, left = max(1, pace.steps // size), NO_LIMIT
+        steps, left = max(1, min(pace.steps, job.longest_chunk) // size), NO_LIMIT
         before = steps_taken(job.walkers[first:last])
         if not job.by_episodes:
             left = stop - before // size
@@ -115,7 +114,7 @@ class Fused:
             playing = self._advance(self._run, worker, first, last, steps, episodes)
         seconds = time.perf_counter() - start
         if playing < 0:
-            raise error_for(playing, job.name)
+            raise job.failure(playing)
         more = playing > 0 and steps < left
         if more or size < len(job.minds):
             taken = steps_taken(job.walkers[first:last]) - before

@@ -11,6 +11,7 @@ from fastrl._core.learner import Learner
 from fastrl._core.mind import aligned_zeros
 from fastrl._core.stepping import Handle
 from fastrl._core.walker import WALKER, Tally
+from fastrl.agents.faults import error_for
 from fastrl.problems import checks
 
 NO_LIMIT = 2**62
@@ -62,6 +63,7 @@ class Job:
     evaluating: bool = False
     in_order: bool = False  # the agents share a table
     light: bool = False  # a step takes nanoseconds, so agents gain by taking turns
+    longest_chunk: int = NO_LIMIT  # steps, where cheap ones can turn dear without warning
     scout: Learner | None = None  # see `_core.scouts`
     threads: int = 1
     unpaged: int = 0  # bytes that the agents have been promised, and are about to touch
@@ -81,6 +83,13 @@ class Job:
             int(self.by_episodes), self.length.edges(), returns, lengths, other_clock
         )
         self.walkers = aligned_zeros((n_agents,), WALKER)
+
+    def failure(self, fault: int) -> Exception:
+        """Return the error for a fault, with the `agent` that had it."""
+        agent = int(np.argmax(self.minds["fault"] == fault))
+        error = error_for(fault, self.name + (f" agent {agent}" if len(self.minds) > 1 else ""))
+        vars(error)["agent"] = agent
+        return error
 
     def mean_clock(self, walkers: Any) -> float:
         """Return how far some of the agents have come."""

@@ -1,6 +1,7 @@
 """Running agents on an environment that is stepped in Python."""
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 from gymnasium.vector import VectorEnv
 
@@ -10,8 +11,12 @@ from fastrl.agents.running.job import Job, Setting
 from fastrl.agents.stepping._entries import Entries
 from fastrl.problems.spaces import Space
 
+_users: WeakValueDictionary[int, "OnPythonEnv"] = WeakValueDictionary()  # of each env, the latest
+
 
 class OnPythonEnv:
+    _last_agent: int  # to have played
+
     def __init__(
         self, job: Job, env: Any, observations: Space, actions: Space, masked: bool
     ) -> None:
@@ -34,21 +39,41 @@ class OnPythonEnv:
         self._player = (SinglePlayer if lanes is None else VectorPlayer)(
             env, self._entries, observations, actions, ledger, *limits, masked, job.report
         )
-        self._seeded = False
-        if isinstance(self._player, VectorPlayer):
-            seeds = [self._seed(agent) for agent in range(n_agents)]
-            # A vector env that is not made of sub-envs has one generator, and takes one seed.
-            one_each = n_agents > 1 and hasattr(env.unwrapped, "env_fns")
-            seed = seeds if one_each else seeds[0]
-            self._player.start(env.num_envs, _autoreset_mode(env), job.evaluating, seed)
+        self._lanes, self._autoreset = lanes or 1, _autoreset_mode(env) if lanes else ""
+        self._env = getattr(env, "unwrapped", env)
+        self._take_env()
 
     def run_until(self, stop: int) -> None:
+        if _users.get(id(self._env)) is not self:  # a callback has played in the env
+            self.close()
+            self._take_env()
         if isinstance(self._player, VectorPlayer):
             return self._player.play(stop)
-        n_agents = len(self._job.minds)
-        for agent in range(n_agents):
-            self._player.play(agent, stop, None if self._seeded else self._seed(agent))
-        self._seeded = n_agents == 1
+        for agent in range(len(self._job.minds)):
+            seed = None if agent == self._last_agent else self._hand_over(agent)
+            self._player.play(agent, stop, seed)
+            self._last_agent, self._generators[agent] = (
+                agent,
+                getattr(self._env, "_np_random", None),
+            )
+
+    def _take_env(self) -> None:
+        """Have the next step begin a new episode."""
+        _users[id(self._env)], self._last_agent = self, -1
+        self._generators: dict[int, Any] = {}  # the env's, as each agent last left it
+        if isinstance(self._player, SinglePlayer):
+            return self._player.drop_episode()
+        seeds = [self._seed(agent) for agent in range(len(self._job.minds))]
+        # A vector env that is not made of sub-envs has one generator, and takes one seed.
+        seed = seeds if len(seeds) > 1 and hasattr(self._env, "env_fns") else seeds[0]
+        self._player.start(self._lanes, self._autoreset, self._job.evaluating, seed)
+
+    def _hand_over(self, agent: int) -> int | None:
+        """Give the env back an agent's generator, or else return a seed for one."""
+        if self._generators.get(agent) is None:
+            return self._seed(agent)
+        self._env._np_random = self._generators[agent]
+        return None
 
     def close(self) -> None:
         if isinstance(self._player, VectorPlayer):
@@ -59,7 +84,8 @@ class OnPythonEnv:
     def _seed(self, agent: int) -> int:
         """Read a seed for the env off an agent's stream, without moving the stream on."""
         mind = self._job.minds[agent]
-        return int(mind["rng_a"] ^ mind["rng_c"] ^ mind["rng_counter"] >> 1) % 2**63
+        bits = int(mind["rng_a"] ^ mind["rng_c"] ^ mind["rng_counter"] >> 1)
+        return (bits + int(mind["steps"])) % 2**63  # a critic's stream stands still
 
 
 def _autoreset_mode(env: Any) -> str:

@@ -254,10 +254,19 @@ class TabularAgent(Agent):
         return Scout(self._storage.plain(), self._schedule("epsilon"))
 
     def _learning_in(self, venue: Venue) -> None:
-        mask = venue.compiled.action_mask if venue.compiled and not self._binning else None
-        if mask is not self._model_mask:
-            self._model_mask = mask
-            vars(self).pop("_predictor", None)
+        """A model's mask replaces those seen before, and is where a Python env's start from."""
+        old = self._model_mask
+        new = venue.compiled.action_mask if venue.compiled and not self._binning else None
+        if new is old:
+            return
+        if old is None or new is None or not np.array_equal(old, new):
+            forbidden = self._memory["forbidden"]
+            if old is not None and venue.compiled is None and venue.use_action_mask:
+                forbidden |= ~old
+            elif forbidden.any():  # zeros that were never written take no memory
+                forbidden[...] = False
+        self._model_mask = new
+        vars(self).pop("_predictor", None)
 
     def _venue(self, env: Any, backend: str) -> Venue:
         if self._own_q is not None and not self._own_q.flags.writeable:
