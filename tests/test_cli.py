@@ -58,6 +58,17 @@ def test_a_sweep_of_any_algorithm_writes_its_summary(run, cls):
     assert_allclose(table, pd.DataFrame(expected))
 
 
+def test_repeated_flags_add_to_a_sweep(run):
+    flags = (
+        "--alpha 0.1 --alpha 0.5 --set alpha=0.7,0.9 --initial-q -1e3 --set gamma=0.5 --set gamma=1"
+    )
+    table = pd.read_csv(
+        io.StringIO(run(f"sweep FrozenLake-v1 -e max_episode_steps=1e1 --steps 100 {flags}"))
+    )
+    expected = [[alpha, -1000, gamma] for alpha in (0.1, 0.5, 0.7, 0.9) for gamma in (0.5, 1)]
+    assert table[["alpha", "initial_q", "gamma"]].to_numpy().tolist() == expected
+
+
 def test_a_sweep_goes_to_a_file_and_resumes(run, tmp_path):
     line = "sweep FrozenLake-v1 --alpha 0.1 0.5 --epsilon 0.5 1 --steps 1e3 --checkpoint kept"
     assert run(f"{line} -o out.csv") == ""
@@ -78,6 +89,9 @@ def test_a_sweep_goes_to_a_file_and_resumes(run, tmp_path):
         ("train FrozenLake-v1 --save nowhere/agent.npz", "folder is missing"),
         ("train Pendulum-v1", "action_space"),
         ("train CartPole-v1 --bins 4", "dimension 1 is unbounded"),
+        ("train CartPole-v1 --agent sarsa", "needs --bins"),
+        ("train FrozenLake-v1 --lam 0.5", "QLearning has no option lam"),
+        ("sweep FrozenLake-v1 --set seed=3", "with --seed"),
         ("sweep FrozenLake-v1 --alpha 0,5", "write '0,5' as 0.5"),
         ("evaluate missing.npz FrozenLake-v1", "missing.npz"),
         (f"evaluate {__file__} FrozenLake-v1", "not a whole .npz file"),

@@ -15,6 +15,7 @@ import fastrl
 from fastrl.experiments import sweeps
 
 GRID = {"alpha": [0.001, 0.5], "epsilon": [0.05, 0.3]}
+BINS = fastrl.Bins(4)
 
 
 def small(env=None, grid=GRID, **options):
@@ -57,6 +58,37 @@ def test_executors_change_nothing(backend):
     for executor in ThreadPoolExecutor(2), ProcessPoolExecutor(1, get_context("spawn")):
         with executor:
             assert_array_equal(small(**options, executor=executor).lengths, expected)
+
+
+def test_no_run_inherits_a_normalising_wrappers_statistics():
+    options = {"env": gym.wrappers.NormalizeReward(cliff(20)), "seeds": 2, "episodes": 5}
+    serial = small(grid={"alpha": [0.1, 0.1]}, **options).returns
+    assert_array_equal(serial[0], serial[1])
+    with ThreadPoolExecutor(2) as pool:
+        assert_array_equal(
+            small(grid={"alpha": [0.1]}, **options, executor=pool).returns, serial[:1]
+        )
+
+
+def test_an_env_that_a_copy_would_change_is_refused_an_executor():
+    class Rebuilt(gym.Wrapper, gym.utils.EzPickle):
+        def __init__(self):
+            gym.Wrapper.__init__(self, cliff(9))
+            gym.utils.EzPickle.__init__(self)
+            self.bonus = 1
+
+    env = Rebuilt()
+    with ThreadPoolExecutor(1) as pool:
+        small(env, seeds=1, episodes=1, executor=pool)
+        env.bonus = 5
+        with pytest.raises(ValueError, match="a copy has another bonus"):
+            small(env, seeds=1, episodes=1, executor=pool)
+
+
+def test_a_setting_that_diverges_is_named():
+    options = {"lam": 1, "gamma": 1, "trace": "accumulating", "steps": 300_000, "seeds": 2}
+    with pytest.raises(FloatingPointError, match=r"of the setting \{'alpha': 1\} diverged"):
+        fastrl.sweep(fastrl.SarsaLambda, cliff(), {"alpha": [0, 1]}, **options)
 
 
 def test_a_dask_cluster_survives_the_killing_of_a_worker(monkeypatch):
@@ -105,6 +137,21 @@ def scaled(factor):
     return gym.wrappers.TransformReward(cliff(9), lambda reward: factor * reward)
 
 
+def far_prize(factor):
+    env = gym.wrappers.RecordEpisodeStatistics(lake(desc=["S" + "F" * 200 + "G"]))
+    return gym.wrappers.TransformReward(env, lambda reward: factor * reward)
+
+
+def one_lake(row):
+    return gym.make_vec("FrozenLake-v1", 1, desc=[row])
+
+
+def car(goal):
+    env = gym.make("MountainCar-v0")
+    env.unwrapped.goal_position = goal
+    return env
+
+
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [
@@ -114,6 +161,10 @@ def scaled(factor):
         ({}, {"env": cliff(51)}, "env"),
         ({"env": lake()}, {"env": lake(is_slippery=False)}, "env"),
         ({"env": scaled(1)}, {"env": scaled(2)}, "env"),
+        ({"env": far_prize(1)}, {"env": far_prize(100)}, "env"),
+        ({"env": one_lake("SG")}, {"env": one_lake("SH")}, "env"),
+        ({"env": car(0.5), "features": BINS}, {"env": car(0.4), "features": BINS}, "env"),
+        ({}, {"backend": "python"}, "backend"),
     ],
 )
 def test_a_file_from_another_sweep_is_refused_and_kept(tmp_path, first, second, message):
@@ -154,6 +205,14 @@ def test_curves_and_scores_are_drawn_from_the_data(pyplot):
     assert_allclose(
         history.plot().lines[0].get_ydata(), history.returns[~np.isnan(history.returns)]
     )
+
+
+def test_of_many_settings_the_best_ten_are_labelled(pyplot):
+    result = small(grid={"epsilon": np.linspace(0, 1, 30)}, seeds=2)
+    ax, best = result.plot(), np.sort(np.argsort(result.summary()["mean"])[-10:])
+    assert len(ax.lines) == 30
+    labels = [f"epsilon={result.settings[index]['epsilon']:g}" for index in best]
+    assert [text.get_text() for text in ax.get_legend().texts] == labels
 
 
 def test_a_grids_arrows_follow_the_policy(pyplot):

@@ -28,6 +28,8 @@ def interval(samples: Any, confidence: float) -> dict[str, Any]:
 def axes(ax: "Axes | None") -> "Axes":
     """Return the given Axes, or those of a new figure."""
     if ax is not None:
+        if not hasattr(ax, "plot"):
+            raise TypeError(f"ax must be a Matplotlib Axes, got {ax!r:.80}")
         return ax
     try:
         from matplotlib import pyplot

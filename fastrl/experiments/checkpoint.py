@@ -1,4 +1,4 @@
-"""Keeping a sweep's finished runs in a file, and knowing which sweep they belong to."""
+"""Keeping a sweep's finished runs in a file, with what identifies the sweep."""
 
 import hashlib
 import json
@@ -7,19 +7,13 @@ import time
 from typing import Any, Self
 
 import numpy as np
-from gymnasium import Wrapper
-from gymnasium.vector import VectorEnv
 
 from fastrl.agents import archive
 from fastrl.agents.base import Agent
 from fastrl.agents.encoding import encode
-from fastrl.problems.compilation import time_limit_of
-from fastrl.problems.inspection import NotCompilable
-from fastrl.problems.mdp import MDP
-from fastrl.problems.translation import translate
+from fastrl.experiments.envs import fingerprint
 
 KIND, VERSION = "fastrl sweep", 1
-_PROBE_STEPS = 300
 
 
 class Checkpoint:
@@ -34,7 +28,7 @@ class Checkpoint:
         if path is None:
             return
         self._identity = {name: _digest(value) for name, value in identity.items()}
-        self._identity["env"] = _fingerprint(env, agent)
+        self._identity["env"] = fingerprint(env, agent)
         if os.path.lexists(path):
             self._resume()
         else:  # a path that cannot be written should fail before the work, not after it
@@ -95,42 +89,3 @@ def _digest(value: Any) -> str:
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
-
-
-def _fingerprint(env: Any, agent: Agent) -> str:
-    """Identify a table env exactly, and any other by its make-up and a short seeded run."""
-    try:
-        mdp = env if isinstance(env, MDP) else translate(env)
-        return _digest([*mdp.outcomes, mdp.start, mdp.action_mask, mdp.time_limit])
-    except NotCompilable:
-        pass
-    layers = [env]
-    while isinstance(layers[-1], Wrapper):
-        layers.append(layers[-1].env)
-    spec = getattr(env, "spec", None)
-    options = {key: value for key, value in getattr(spec, "kwargs", {}).items() if _is_plain(value)}
-    limit = getattr(env, "time_limit", None) or time_limit_of(env)
-    make_up = [type(each).__name__ for each in layers], getattr(spec, "id", None), options, limit
-    if isinstance(env, VectorEnv):
-        return _digest([*make_up, env.num_envs])
-    first, second = _probe(env, agent), _probe(env, agent)
-    return _digest([*make_up, first if np.array_equal(first, second) else None])
-
-
-def _is_plain(value: Any) -> bool:
-    return value is None or isinstance(value, str | int | float)
-
-
-def _probe(env: Any, agent: Agent) -> Any:
-    stepped, observations, actions, masked = agent._venue(env, "python").in_python()
-    chances, numbers = np.random.PCG64(0).random_raw(_PROBE_STEPS), []
-    observation, info = stepped.reset(seed=0)
-    for chance in chances.tolist():
-        legal = np.flatnonzero(info["action_mask"]) if masked else range(actions.size)
-        action = actions.decode(legal[chance % len(legal)])
-        observation, reward, terminated, truncated, info = stepped.step(action)
-        row, vector = observations.read_one(observation)
-        numbers += [*(vector if observations.as_vector else [row]), reward, terminated]
-        if terminated or truncated:
-            observation, info = stepped.reset()
-    return np.array(numbers, np.float32)

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,7 +17,10 @@ from fastrl.experiments import commands
 from fastrl.problems import checks
 
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
-_NUMBERS = "alpha", "gamma", "epsilon", "temperature", "lam", "n", "planning_steps", "initial_q"
+_NUMBERS = (
+    *("alpha", "gamma", "epsilon", "temperature", "lam", "n", "planning_steps", "initial_q"),
+    *("learning_rate", "actor_learning_rate", "entropy"),
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,6 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e3 is taken for a flag
+
     def error(self, message: str) -> Any:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
@@ -55,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
 
     train = add("train", help="train an agent and score it", allow_abbrev=False)
     _add_env(train, commands.train)
-    _add_learning(train, None)
+    _add_learning(train, many=False)
     train.add_argument("--save", "-o", metavar="FILE", help="write the agent here")
 
     evaluate = add("evaluate", help="score a saved agent", allow_abbrev=False)
@@ -66,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sweep = add("sweep", help="compare settings over many seeds, as CSV", allow_abbrev=False)
     _add_env(sweep, commands.sweep)
-    _add_learning(sweep, "+")
+    _add_learning(sweep, many=True)
     sweep.add_argument("--seeds", type=_count, default=10, help="runs of each setting (default 10)")
     sweep.add_argument("--last", type=_count, metavar="POINTS", help="score only the last of 100")
     sweep.add_argument("--output", "-o", metavar="FILE", help="default: standard output")
@@ -78,18 +86,12 @@ def _parser() -> argparse.ArgumentParser:
 def _add_env(parser: argparse.ArgumentParser, command: Any) -> None:
     parser.set_defaults(command=command)
     parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium id, such as Taxi-v4")
-    pairs: dict[str, Any] = {
-        "type": _pair,
-        "action": "append",
-        "default": [],
-        "metavar": "KEY=VALUE",
-    }
-    parser.add_argument("--env", "-e", **pairs, help="an option of the env, such as map_name=8x8")
+    _add_pairs(parser, "--env", "-e", help="an option of the env, such as map_name=8x8")
     parser.add_argument("--seed", type=_seed, default=0)
     parser.add_argument("--backend", choices=BACKENDS, default="auto")
 
 
-def _add_learning(parser: argparse.ArgumentParser, many: str | None) -> None:
+def _add_learning(parser: argparse.ArgumentParser, many: bool) -> None:
     names = ", ".join(name for name in CLASSES if name != "SarsaCritic")
     usual = "default: QLearning, or ActorCritic for continuous observations"
     parser.add_argument("--agent", type=_agent, metavar="NAME", help=f"{names} ({usual})")
@@ -98,27 +100,41 @@ def _add_learning(parser: argparse.ArgumentParser, many: str | None) -> None:
     length.add_argument("--episodes", type=_count)
     for name in _NUMBERS:
         flag = "--" + name.replace("_", "-")
-        parser.add_argument(flag, type=_numbers if many else float, nargs=many, metavar="X")
-    pairs: dict[str, Any] = {
-        "type": _pair,
-        "action": "append",
-        "default": [],
-        "metavar": "KEY=VALUE",
-    }
-    parser.add_argument("--set", **pairs, help="any other option of the agent")
+        if many:
+            parser.add_argument(flag, type=_numbers, nargs="+", action="extend", metavar="X")
+        else:
+            parser.add_argument(flag, type=_number, metavar="X")
+    repeat = "; repeat a key to sweep it" if many else ""
+    _add_pairs(parser, "--set", help=f"any other option of the agent{repeat}")
     parser.add_argument("--mask", action="store_true", help='obey info["action_mask"]')
     parser.add_argument("--bins", type=_count, help="bins a dimension, for continuous observations")
     parser.add_argument("--tilings", type=_count, help="with --bins: use that many tilings")
     parser.set_defaults(numbers=_NUMBERS)
 
 
+def _add_pairs(parser: argparse.ArgumentParser, *flags: str, help: str) -> None:
+    parser.add_argument(
+        *flags, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=help
+    )
+
+
 def _value(text: str) -> Any:
     if text.strip().lower() in _WORDS:
         return _WORDS[text.strip().lower()]
     try:
-        return ast.literal_eval(text)
+        value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
+    return _number(text) if isinstance(value, float) else value
+
+
+def _number(text: str) -> float:
+    """What is whole and typed with no point, such as 4 or 1e3, is an `int`."""
+    try:
+        value = float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number, got {text!r}") from None
+    return int(value) if "." not in text and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _pair(text: str) -> tuple[str, Any]:
@@ -144,12 +160,9 @@ def _seed(text: str) -> int:
 def _numbers(text: str) -> list[float]:
     # "0,5" could be two values or a decimal comma; with a point anywhere it cannot be the latter.
     parts = [part for part in text.split(",") if part]
-    try:
-        if len(parts) == 2 and parts[0] == "0" and "." not in text:
-            raise argparse.ArgumentTypeError(f"write {text!r} as 0.{parts[1]} or as 0 {parts[1]}")
-        return [float(part) for part in parts]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected numbers, got {text!r}") from None
+    if len(parts) == 2 and parts[0] == "0" and "." not in text:
+        raise argparse.ArgumentTypeError(f"write {text!r} as 0.{parts[1]} or as 0 {parts[1]}")
+    return [_number(part) for part in parts]
 
 
 def _agent(text: str) -> Any:

@@ -20,7 +20,7 @@ from fastrl.agents.schedules import Exponential, Linear
 from fastrl.agents.tabular.algorithms import QLearning
 from fastrl.agents.tabular.base import TabularAgent
 from fastrl.experiments import sweeps
-from fastrl.problems.features import Bins, Tiles
+from fastrl.problems.features import Bins, Tiles, fit
 from fastrl.problems.mdp import MDP
 from fastrl.problems.planning import best_return
 from fastrl.problems.spaces import Space
@@ -32,12 +32,13 @@ def train(given: Namespace) -> None:
     env = _make(given)
     cls, options = _agent(given, env)
     options |= {name: vars(given)[name] for name in given.numbers if vars(given)[name] is not None}
+    _require_options(cls, options)
     _require_writable(given.save)
-    trial = cls.for_env(env, **options | {"seed": given.seed})
+    trial = cls.for_env(env, **options, seed=given.seed)
     length = _length(given, env, trial)
     if issubclass(cls, TabularAgent):
         options = _annealed(length, options) | options
-    trial, agent = (cls.for_env(env, **options | {"seed": given.seed}) for _ in range(2))
+    trial, agent = (cls.for_env(env, **options, seed=given.seed) for _ in range(2))
     trial.learn(env, steps=1, backend=given.backend)  # compiles, which is not to count as learning
     start = time.perf_counter()
     try:
@@ -57,8 +58,6 @@ def train(given: Namespace) -> None:
 
 def evaluate(given: Namespace) -> None:
     agent, env = load(given.file), _make(given)
-    if not hasattr(agent, "evaluate"):
-        raise TypeError(f"{given.file} holds a {type(agent).__name__}, which has no policy to play")
     print(f"{type(agent).__name__} on {given.env_id}")
     _score(agent, env, given, given.episodes, given.max_steps)
 
@@ -68,6 +67,16 @@ def sweep(given: Namespace) -> None:
     cls, options = _agent(given, env)
     lists = {name: vars(given)[name] for name in given.numbers if vars(given)[name]}
     settings = {name: [value for part in parts for value in part] for name, parts in lists.items()}
+    for name in list(options):
+        values = [value for key, value in given.set if key == name]
+        if name in given.numbers:  # as in --set alpha=0.1,0.5
+            values = [
+                each for value in values for each in (value if type(value) is tuple else [value])
+            ]
+        if len(values) > 1 or name in settings:
+            settings[name] = settings.get(name, []) + values
+            del options[name]
+    _require_options(cls, options | settings)
     _require_writable(given.output)
     if (
         given.output
@@ -75,7 +84,8 @@ def sweep(given: Namespace) -> None:
         and Path(given.output).resolve() == Path(given.checkpoint).resolve()
     ):
         raise ValueError("--output and --checkpoint name the same file")
-    length = _length(given, env, cls.for_env(env, **options), share=10)
+    first = {name: values[0] for name, values in settings.items() if values}
+    length = _length(given, env, cls.for_env(env, **options | first), share=10)
     running = {"backend": given.backend, "threads": given.threads, "path": given.checkpoint}
     runs = {"seeds": given.seeds, "seed": given.seed, "points": 100, "progress": True}
     result = sweeps.sweep(cls, env, settings, **length, **runs, **running, **options)
@@ -106,8 +116,27 @@ def _agent(given: Namespace, env: Any) -> tuple[Any, dict[str, Any]]:
         bounds = {name: options.pop(name, None) for name in ("low", "high")}
         sizes = (given.tilings, given.bins) if given.tilings else (given.bins,)
         options["features"] = (Tiles if given.tilings else Bins)(*sizes, **bounds)
+        try:
+            fit(options["features"], Space(env.observation_space, "observation", as_vector=True))
+        except ValueError as error:
+            advice = "--set low=X,Y,... and --set high=X,Y,..."
+            raise ValueError(str(error).replace("low= and high=", advice)) from None
     continuous = Space(env.observation_space, "observation").continuous and not given.bins
-    return given.agent or (ActorCritic if continuous else QLearning), options
+    cls = given.agent or (ActorCritic if continuous else QLearning)
+    if continuous and issubclass(cls, TabularAgent):
+        raise ValueError(
+            f"{given.env_id} has continuous observations, so {cls.__name__} needs --bins"
+        )
+    return cls, options
+
+
+def _require_options(cls: type[Agent], options: dict[str, Any]) -> None:
+    if "seed" in options:
+        raise ValueError("give the seed with --seed")
+    if unknown := options.keys() - cls._option_names():
+        raise ValueError(
+            f"{cls.__name__} has no option {min(unknown)}; --agent picks another agent"
+        )
 
 
 def _length(given: Namespace, env: Any, agent: Agent, share: int = 1) -> dict[str, Any]:

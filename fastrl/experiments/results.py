@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CURVES = {"returns": np.float64, "lengths": np.float64, "other_clock": np.int64}
+_MOST_LABELS = 10  # the colours of Matplotlib's cycle
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +46,7 @@ class SweepResult:
         scores = self.summary()["mean"]
         if np.isnan(scores).all():
             raise ValueError("no episode ended in any run, so no setting is best")
-        return self.settings[int(np.nanargmax(scores))]
+        return dict(self.settings[int(np.nanargmax(scores))])
 
     def summary(self, confidence: float = 0.95, last: int | None = None) -> dict[str, Any]:
         """Return columns for `pandas.DataFrame`, a row a setting: its options, the `mean` score
@@ -64,27 +65,36 @@ class SweepResult:
     def plot(self, ax: "Axes | None" = None, x: str | None = None) -> "Axes":
         """Draw each setting's learning curve or, against the numeric option `x`, its score.
 
-        Bands and bars are 95% confidence intervals. Needs Matplotlib.
+        Bands and bars are 95% confidence intervals. Beyond the best ten, lines are grey and
+        unlabelled. Needs Matplotlib.
         """
         if x is not None and not all(
             isinstance(each.get(x), int | float) for each in self.settings
         ):
             raise ValueError(f"x must name an option that is a number in every setting, got {x!r}")
         ax = curves.axes(ax)
-        if x is None:
-            times = {self.clock: getattr(self, self.clock)[0, 0]}
-            for setting, returns in zip(self.settings, self.returns, strict=True):
-                curves.draw(ax, times | curves.interval(returns, 0.95), self.clock, _label(setting))
-            return ax
         summary = self.summary()
-        lines: dict[str | None, list[int]] = {}
-        for index in np.argsort(summary[x]):
-            lines.setdefault(_label(self.settings[index], but=x), []).append(index)
-        for label, rows in lines.items():
-            mean, high = summary["mean"][rows], summary["high"][rows]
-            ax.errorbar(np.take(summary[x], rows), mean, high - mean, marker="o", label=label)
-        ax.set(xlabel=x, ylabel="Mean return per episode")
-        if any(lines):
+        lines: dict[Any, list[int]] = {}
+        for index in np.argsort(summary[x]) if x else range(len(self.settings)):
+            lines.setdefault(_label(self.settings[index], but=x) if x else index, []).append(index)
+        scores = np.nan_to_num(summary["mean"], nan=-np.inf)
+        leaders = sorted(lines, key=lambda key: -scores[lines[key]].max())[:_MOST_LABELS]
+        for key, rows in lines.items():
+            label = _label(self.settings[rows[0]], but=x)
+            if x is None:
+                curve = curves.interval(self.returns[rows[0]], 0.95)
+                curve[self.clock] = getattr(self, self.clock)[0, 0]
+                places, means = curve[self.clock], curve["mean"]
+            else:
+                places, means = np.take(summary[x], rows), summary["mean"][rows]
+            if key not in leaders:
+                ax.plot(places, means, color="0.8", linewidth=0.5, zorder=0)
+            elif x is None:
+                curves.draw(ax, curve, self.clock, label)
+            else:
+                ax.errorbar(places, means, summary["high"][rows] - means, marker="o", label=label)
+                ax.set(xlabel=x, ylabel="Mean return per episode")
+        if x is not None and any(lines):
             ax.legend()
         return ax
 

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
+from fastrl._core.refusals import DivergenceError
 from fastrl.agents.base import Agent, Backend
+from fastrl.agents.neural import SarsaCritic
 from fastrl.agents.options import number
 from fastrl.agents.running.backends import thread_count
 from fastrl.agents.running.job import Length, length_of
 from fastrl.agents.running.progress import progress_bar
+from fastrl.experiments import envs
 from fastrl.experiments.checkpoint import Checkpoint
 from fastrl.experiments.results import CURVES, SweepResult
 from fastrl.problems import checks
@@ -49,8 +51,8 @@ def sweep(
     """Train `seeds` agents under each setting, and return all their learning curves.
 
     Run j of a setting is agent j of `agent.for_env(env, n_agents=seeds, seed=seed, **setting)`,
-    however the work is shared out. `steps`, `episodes`, `points`, `backend`, `threads` and
-    `progress` are as in `learn`.
+    however the work is shared out; on a vector env, each run has all the sub-envs. `steps`,
+    `episodes`, `points`, `backend`, `threads` and `progress` are as in `learn`.
 
     Args:
         agent: An agent class, such as `fastrl.Sarsa`.
@@ -63,6 +65,10 @@ def sweep(
     """
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise TypeError(f"agent must be a class such as fastrl.Sarsa, got {agent!r:.80}")
+    if issubclass(agent, SarsaCritic):
+        raise TypeError(
+            "a sweep compares returns, and a SarsaCritic's are those of the given policy"
+        )
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             "executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), "
@@ -89,22 +95,26 @@ def sweep(
     runs = len(listed) * n_seeds
     if backend == "cuda":
         batch = _GPU_TASK_BYTES // size
-    elif isinstance(env, VectorEnv):
+    elif venue.backend == "python":
         batch = 1
     else:
         share = runs // _EXECUTOR_TASKS if executor else runs // _TASKS
-        busy = 1 if executor or not venue.compiled else cores * (8 if trial._light else 1)
+        busy = cores * (8 if trial._light else 1)
+        busy = min(busy, runs // _TASKS) if executor else busy
         batch = min(max(share, busy), _TASK_BYTES // size)
+
+    if copies_env := bool(executor) and not venue.compiled:
+        envs.require_copyable(env)
 
     curves = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
     identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}
-    identity |= {"seeds": n_seeds, **length._asdict()}
+    identity |= {"seeds": n_seeds, "backend": venue.backend == "python", **length._asdict()}
     with (
         Checkpoint(path, identity, trial, env, curves) as checkpoint,
         progress_bar(progress, runs, "runs") as report,
     ):
-        job = _Work(agent, env, length, seed, backend, cores, bool(executor) and not venue.compiled)
-        tasks = _tasks(groups, options, checkpoint.done, max(1, batch))
+        job = _Work(agent, env, length, seed, backend, cores, copies_env)
+        tasks = _tasks(groups, listed, options, checkpoint.done, max(1, batch))
         for task, results in _results(job, tasks, executor):
             checkpoint.add((task.settings, task.seeds), results)
             if report:
@@ -119,6 +129,7 @@ class _Task:
     settings: Any
     seeds: Any
     options: dict[str, Any]
+    described: list[dict[str, Any]]  # for errors
 
 
 @dataclass(frozen=True)
@@ -136,9 +147,17 @@ class _Work:
         agents = self.agent.for_env(env, n_agents=len(task.seeds), seed=self.seed, **task.options)
         agents._start(streams=task.seeds)
         clock, total, points = self.length
-        history = agents.learn(
-            env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
-        )
+        try:
+            with envs.statistics_kept(env):
+                history = agents.learn(
+                    env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
+                )
+        except DivergenceError as error:
+            agent = getattr(error, "agent", 0)
+            raise DivergenceError(
+                f"run {task.seeds[agent]} of the setting {task.described[agent]} diverged: "
+                "its step size or the rewards are too large"
+            ) from error
         other_clock = history.steps if clock == "episodes" else history.episodes
         return {"returns": history.returns, "lengths": history.lengths, "other_clock": other_clock}
 
@@ -180,17 +199,20 @@ def _grouped(listed: list[dict[str, Any]]) -> list[_Group]:
     return groups
 
 
-def _tasks(groups: list[_Group], options: dict[str, Any], done: Any, batch: int) -> Iterator[_Task]:
-    for members, first, columns in groups:
+def _tasks(
+    groups: list[_Group], listed: list[Any], options: dict[str, Any], done: Any, batch: int
+) -> Iterator[_Task]:
+    for indices, first, columns in groups:
+        members = np.array(indices)
         which, seeds = np.nonzero(~done[members])
         for start in range(0, len(seeds), batch):
             rows = which[start : start + batch]
             varied = {name: column[rows] for name, column in columns.items()}
             if "initial_q" in varied:
                 varied["initial_q"] = varied["initial_q"][:, None, None]
-            yield _Task(
-                np.take(members, rows), seeds[start : start + batch], options | first | varied
-            )
+            settings = members[rows]
+            described = [listed[index] for index in settings]
+            yield _Task(settings, seeds[start : start + batch], options | first | varied, described)
 
 
 def _is_number(name: str, value: Any) -> bool:
