@@ -49,8 +49,10 @@ def test_gradients_agree_with_finite_differences(activation, size):
 
 
 # Between them, these reach every shape of tile, panels with ragged edges, and batches in parts.
-@pytest.mark.parametrize("size", [1, 2, 3, 13, 29, 600])
-@pytest.mark.parametrize("hidden", [(), (1,), (64, 64), (41, 128), (111, 47, 16), (300, 272)])
+@pytest.mark.parametrize("size", [1, 2, 3, 13, 29, 40, 600])
+@pytest.mark.parametrize(
+    "hidden", [(), (1,), (64, 64), (41, 128), (64, 40, 64), (111, 47, 16), (300, 272)]
+)
 @pytest.mark.parametrize(
     ("dtype", "optimizer", "activation", "tolerance"),
     [

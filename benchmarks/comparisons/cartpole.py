@@ -11,7 +11,7 @@ import numpy as np
 
 import fastrl
 
-SEEDS, BASELINE_SEEDS = range(100, 160), range(100, 103)  # steps to solve vary tenfold by seed
+SEEDS, BASELINE_SEEDS = range(100, 300), range(100, 103)  # steps to solve vary tenfold by seed
 INTERVAL, MOST_STEPS = 6400, 200_000  # the interval holds whole rounds of each JAX rival
 BASELINE_SECONDS = 10  # no interval is started after this, so a slow rival gives a lower bound
 

@@ -12,7 +12,7 @@ from numba import float64, int64
 
 from fastrl._core.compiler import rule
 from fastrl._core.instructions import rounded_like
-from fastrl._core.neural.products import PANEL_DEPTH, PANEL_WIDTH, Products, sum_of_squares
+from fastrl._core.neural.products import MANY_ROWS, PANEL_SIZE, Products, sum_of_squares
 from fastrl._core.neural.routines import call_routine, routine
 from fastrl._core.neural.vectors import one_at_a_time
 from fastrl._core.parts import Const, Part
@@ -32,7 +32,6 @@ LAYER = np.dtype(
     ]
 )
 COUNTER_STRIDE = 8  # a cache line for each agent
-PANEL_SIZE = PANEL_DEPTH * PANEL_WIDTH
 
 # An update is refused before it writes anything if these norms could be exceeded. Below them, no
 # parameter and no square in Adam can overflow, so there is no need to keep a copy to go back to.
@@ -158,8 +157,8 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
         biases = window(parameters, layer.biases, n_outputs), 0
         shape = count, n_outputs, n_inputs
         out, rows = (outputs, n_outputs), (inputs, n_inputs, 1)
-        if index and network.relu:
-            network.products.rectified(out, biases, rows, weights, shape, network.panel(agent))
+        if index and network.relu and network.products.can_gate(shape):
+            network.products.gated(out, biases, (inputs, n_inputs), weights, shape, inputs)
         else:
             network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
@@ -193,9 +192,14 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
             weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
             out, left, right = (below, n_inputs), (slopes, n_outputs), (weights, n_outputs)
             shape = count, n_inputs, n_outputs
-            network.products.transposed(
-                out, network.zeros(), left, right, shape, network.panel(agent)
-            )
+            products, panel = network.products, network.panel(agent)
+            gated = network.relu and index < len(network.layers) - 1 and count >= MANY_ROWS
+            if gated and products.can_gate(shape) and products.can_flip(n_inputs, n_outputs):
+                flipped = products.flip(weights, n_inputs, n_outputs, panel)
+                gates = network.area(agent, layer.outputs, count * n_outputs)
+                products.gated(out, network.zeros(), left, flipped, shape, gates)
+            else:
+                products.transposed(out, network.zeros(), left, right, shape, panel)
             _differentiate(network, inputs, below)
     return math.sqrt(squared_bound)
 
@@ -218,7 +222,13 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
         slopes = network.area(agent, layer.slopes, count * n_outputs), n_outputs
         base = out if direct or done else network.zeros()
         shape = n_inputs, n_outputs, count
-        network.products.plain(out, base, inputs, slopes, shape, network.panel(agent))
+        products, panel = network.products, network.panel(agent)
+        gated = network.relu and index >= 2 and count >= MANY_ROWS
+        if gated and products.can_gate(shape) and products.can_flip(count, n_inputs):
+            flipped = products.flip(inputs[0], count, n_inputs, panel)
+            products.gated(out, base, flipped, slopes, shape, panel)
+        else:
+            products.plain(out, base, inputs, slopes, shape, panel)
     if done + count == total:
         network.updates[agent * COUNTER_STRIDE] += 1
         if network.adam:

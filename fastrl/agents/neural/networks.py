@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._core.mind import aligned_zeros
-from fastrl._core.neural.network import COUNTER_STRIDE, LAYER, PANEL_SIZE, Network, link
-from fastrl._core.neural.products import products
+from fastrl._core.neural.network import COUNTER_STRIDE, LAYER, Network, link
+from fastrl._core.neural.products import PANEL_SIZE, products
 from fastrl.agents.state import Block
 from fastrl.problems import checks
 
