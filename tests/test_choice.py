@@ -11,6 +11,7 @@ from support import cliff, random_mdp
 
 import fastrl
 from fastrl import kernels
+from fastrl._core.instructions import pick_of_eight
 
 pytestmark = pytest.mark.bounds
 
@@ -144,3 +145,11 @@ def test_what_a_user_writes_to_the_table_is_obeyed():
 def test_observe_needs_an_action():
     with pytest.raises(RuntimeError, match="must follow act"):
         fastrl.QLearning(2, 4).observe(0, 0, False, False)
+
+
+def test_the_gpus_pick_is_the_set_bit_at_that_share():
+    pick = njit(lambda bits, share: pick_of_eight(bits, share))
+    for bits in range(1, 256):
+        actions = [action for action in range(8) if bits >> action & 1]
+        for share in *range(0, 2**32, 2**32 // 23), 2**32 - 1:
+            assert pick(bits, share) == actions[share * len(actions) >> 32]

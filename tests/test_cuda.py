@@ -78,8 +78,9 @@ def test_a_callback_sees_and_may_change_the_live_table():
 
 @on_a_device
 def test_arrays_that_move_in_pieces_on_several_threads_arrive_whole(monkeypatch):
-    monkeypatch.setattr(mirror, "_PIECE", 72 * N_AGENTS)
-    assert_same_on_both(fastrl.QLearning, lake(), {"steps": 3000, "threads": 3}, initial_q=1)
+    monkeypatch.setattr(mirror, "_SMALLEST_PIECE", 72)
+    start = np.arange(N_AGENTS)[:, None, None] == 4  # so that some pieces are all zeros
+    assert_same_on_both(fastrl.QLearning, lake(), {"steps": 3000, "threads": 12}, initial_q=start)
 
 
 @on_a_device

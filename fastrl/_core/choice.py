@@ -10,6 +10,7 @@ from fastrl._core.instructions import (
     is_gpu,
     low_half,
     nth_bit,
+    pick_of_eight,
     rounded_like,
 )
 from fastrl._core.rows import best_bits, bits_reaching, legal_bits, row_max
@@ -85,7 +86,9 @@ def epsilon_greedy_among(
     """
     candidates = either(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
     share = low_half(bits)
-    if n_actions <= 6 and not is_gpu():  # a warp reads constant memory one address at a time
+    if n_actions <= 8 and is_gpu():  # a warp reads constant memory one address at a time
+        return pick_of_eight(candidates, share)
+    if n_actions <= 6:
         return entry_of(_PICKS, (share * 60 >> 32) * 64 + candidates)
     return _pick(candidates, share)
 

@@ -8,25 +8,29 @@ import numpy as np
 from numba import cuda
 
 from fastrl._core.loop import advance
-from fastrl._core.parts import PartType, part_at
+from fastrl._core.parts import PartType, part_from
 from fastrl._core.spans import span_at
 
 
 @functools.cache
 def kernel_for(run_type: PartType) -> Any:
-    """Return the kernel for a type of `Run`, whose words lie at a device address."""
+    """Return the kernel for a type of `Run`, which is given as its words.
+
+    As arguments they cost nothing to read, where memory would be read again at every step.
+    """
 
     @numba.njit(forceinline=True, error_model="numpy")
-    def advance_one(address: int, agent: int, steps: int, episodes: int, status: int) -> None:
-        result = advance(part_at(run_type, address), 0, agent, agent + 1, steps, episodes)
+    def advance_one(words: Any, agent: int, steps: int, episodes: int, status: int) -> None:
+        result = advance(part_from(run_type, words), 0, agent, agent + 1, steps, episodes)
         if result:
             span_at(status, np.int64, 2, 1)[int(result > 0)] = result
 
     @cuda.jit
-    def advance_all(address: int, n_agents: int, steps: int, episodes: int, status: int) -> None:
+    def advance_all(words: Any, n_agents: int, steps: int, episodes: int, status: int) -> None:
         """The two words at `status` get a fault, and whether any agent may want more steps."""
-        for agent in range(cuda.grid(1), n_agents, cuda.gridsize(1)):
-            advance_one(address, agent, steps, episodes, status)
+        agent = cuda.grid(1)
+        if agent < n_agents:
+            advance_one(words, agent, steps, episodes, status)
 
     return advance_all
 
@@ -39,5 +43,6 @@ def _copy_word(target: int, source: int) -> None:
 @cuda.jit
 def gather(target: int, source: int, count: int, stride: int) -> None:
     """Copy `count` words, which lie `stride` bytes apart, to lie side by side."""
-    for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+    index = cuda.grid(1)
+    if index < count:
         _copy_word(target + 8 * index, source + stride * index)

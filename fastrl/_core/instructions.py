@@ -127,6 +127,27 @@ def nth_bit(typing: Any, bits: Any, n: Any) -> Any:
 
 
 @intrinsic
+def pick_of_eight(typing: Any, bits: Any, share: Any) -> Any:
+    """Return the position of the set bit, among 8, that lies a `share` of 2^32 through them.
+
+    It has no loop, which the threads of a GPU would leave at different times.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = cgutils.int32_t
+        spread = builder.trunc(values[0], word)  # to a bit in each nibble
+        for shift, kept in (12, 0x000F000F), (6, 0x03030303), (3, 0x11111111):
+            spread = builder.and_(builder.or_(spread, builder.shl(spread, word(shift))), word(kept))
+        counts, tops = builder.mul(spread, word(0x11111111)), word(0x88888888)  # running counts
+        total = builder.zext(builder.lshr(counts, word(28)), INT)
+        skip = builder.trunc(builder.lshr(builder.mul(values[1], total), INT(32)), word)
+        passed = builder.sub(builder.add(builder.mul(skip, word(0x11111111)), tops), counts)
+        return builder.zext(builder.ctpop(builder.and_(passed, tops)), INT)
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
 def is_gpu(typing: Any) -> Any:
     """Say whether this is CUDA code."""
     return types.boolean(), lambda context, *_: cgutils.bool_t(on_gpu(context))

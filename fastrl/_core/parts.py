@@ -226,10 +226,10 @@ def _constant(context: Any, builder: Any, kind: PartType, part: Part) -> Any:
 
 
 @intrinsic
-def part_at(typing: Any, kind: Any, address: Any) -> Any:
-    """Return the part of a given Numba type whose words lie at an address."""
+def part_from(typing: Any, kind: Any, words: Any) -> Any:
+    """Return the part of a given Numba type that has a tuple of words."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[1], cgutils.voidptr_t)
+        return builder.bitcast(cgutils.alloca_once_value(builder, values[1]), cgutils.voidptr_t)
 
-    return kind.instance_type(kind, types.int64), emit
+    return kind.instance_type(kind, words), emit

@@ -97,7 +97,8 @@ class _Row:
         best, step = self.fold(width, read, greater), width
         while step := step // 2:
             best = greater(best, self.shuffle(best, [lane ^ step for lane in range(width)]))
-        return best
+        # A GPU's lanes are separate registers, each with instructions of its own.
+        return self.repeat(self.first(best), width) if on_gpu(self.context) else best
 
     def reaching(self, floor: Any) -> Any:
         """NaN is below nothing and nothing is below NaN, so a maximum always gives some bit."""
@@ -140,8 +141,12 @@ class _Row:
         return vectors[0], self.builder.icmp_unsigned("!=", vectors[1], vectors[1].type(None))
 
     def bits(self, flags: Any, start: Any) -> Any:
-        packed = self.builder.bitcast(flags, ir.IntType(flags.type.count))
-        return self.builder.shl(self.builder.zext(packed, INT), start)
+        builder, lanes = self.builder, range(flags.type.count)
+        if on_gpu(self.context):
+            each = (builder.extract_element(flags, INT(lane)) for lane in lanes)
+            bits = (builder.select(flag, INT(1 << n), INT(0)) for n, flag in enumerate(each))
+            return builder.shl(functools.reduce(builder.or_, bits), start)
+        return builder.shl(builder.zext(builder.bitcast(flags, ir.IntType(len(lanes))), INT), start)
 
     def first(self, vector: Any) -> Any:
         return self.builder.extract_element(vector, INT(0))

@@ -39,27 +39,39 @@ class OnGpu:
             warnings.filterwarnings("ignore", "(?s).*Grid size")
             grid = gpu.grid(n_agents)
             self._kernel, self._gather = kernel_for(kind)[grid], gather[grid]
-        self._words, self._status = np.zeros(kind.size, np.int64), np.zeros(2, np.int64)
-        self._column = np.empty(n_agents, np.int64)
-        arrays = [*_arrays(self._run), self._words]
+        self._status, self._column = np.zeros(2, np.int64), np.empty(n_agents, np.int64)
+        arrays = list(_arrays(self._run))
         self._mirror = Mirror([*arrays, self._status, self._column], job.threads, n_agents)
-        self._words[:] = self._layout(self._run)
+        self._words = tuple(self._layout(self._run))
 
         self._history = [tally.returns, tally.lengths, tally.other_clock]
         self._stale = [array for array in arrays if id(array) not in map(id, self._history)]
         changed = [job.walkers] if job.evaluating else _arrays(self._run.learner)
         self._lasting = [job.minds, *(array for array in changed if array.flags.writeable)]
         self._pace = Pace(2**10 if job.light else 1, _LAUNCH_SECONDS)
-        self._steps, self._points, self._on_device = 0, 0, False
+        self._steps, self._points = 0, 0
 
     def _layout(self, part: Part) -> list[int]:
         return layout(part, self._mirror.address, self._layout)
 
     def run_until(self, stop: int) -> None:
-        job = self._job
-        self._mirror.upload(self._stale)
-        self._stale, self._on_device = self._lasting, True  # a callback may change these
-        playing = True
+        mirror = self._mirror
+        with mirror.with_threads():
+            mirror.upload(self._stale)
+            self._stale = self._lasting  # a callback may change these
+            try:
+                if not self._points:
+                    mirror.prepare([*self._lasting, *self._history])
+                self._advance(stop)
+            finally:
+                self._fetch_agents()
+            self._fetch_points(int(np.searchsorted(self._job.tally.edges, stop, "right")))
+
+    def close(self) -> None:
+        pass
+
+    def _advance(self, stop: int) -> None:
+        job, playing = self._job, True
         while playing and (job.by_episodes or self._steps < stop):
             steps = min(self._pace.steps, NO_LIMIT if job.by_episodes else stop - self._steps)
             start = time.perf_counter()
@@ -68,18 +80,17 @@ class OnGpu:
             if steps == self._pace.steps:
                 self._pace.adapt(steps, time.perf_counter() - start)
             if job.report:
-                job.report(job.mean_clock(self._mirror.head(job.walkers, 1000)))
-        self.close()
-        self._fetch_points(int(np.searchsorted(job.tally.edges, stop, "right")))
+                sample = np.empty_like(job.walkers[:1000])
+                gpu.read(self._mirror.address(job.walkers), sample)
+                job.report(job.mean_clock(sample))
 
-    def close(self) -> None:
-        if self._on_device:
-            try:
-                self._mirror.download(self._lasting)
-            except KeyboardInterrupt:  # which must not leave some arrays old and some new
-                self.close()
-                raise
-            self._job.minds["fault"], self._on_device = 0, False
+    def _fetch_agents(self) -> None:
+        try:
+            self._mirror.download(self._lasting)
+        except KeyboardInterrupt:  # which must not leave some arrays old and some new
+            self._fetch_agents()
+            raise
+        self._job.minds["fault"] = 0
 
     def _fetch_points(self, stop: int) -> None:
         """Bring back the new points alone, or a callback would cost the square of their number."""
@@ -95,14 +106,12 @@ class OnGpu:
 
     def _launch(self, steps: int, episodes: int) -> bool:
         """Run the kernel, and say whether any agent may not have its episodes yet."""
-        mirror, status = self._mirror, self._status
-        status[:] = 0
-        mirror.upload([status])
-        run, n_agents = mirror.address(self._words), len(self._job.minds)
-        self._kernel(run, n_agents, steps, episodes, mirror.address(status))
-        mirror.download([status])
+        status, address = self._status, self._mirror.address(self._status)
+        gpu.clear(address, status.nbytes)
+        self._kernel(self._words, len(self._job.minds), steps, episodes, address)
+        gpu.read(address, status)
         if status[0]:
-            mirror.download([self._job.minds])
+            self._mirror.download([self._job.minds])
             raise self._job.failure(status[0])
         return bool(status[1])
 

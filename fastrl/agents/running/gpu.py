@@ -1,6 +1,10 @@
-"""Finding a GPU, and fitting a job to it."""
+"""Finding a GPU, fitting a job to it, and its memory, which Numba's simulator keeps on the host."""
 
+import ctypes
 from typing import Any
+
+import numpy as np
+from numba import config
 
 
 def require_cuda() -> Any:
@@ -33,3 +37,34 @@ def grid(n_agents: int) -> tuple[int, int]:
     processors = getattr(require_cuda().current_context().device, "MULTIPROCESSOR_COUNT", 1)
     threads = min(64, 1 << (n_agents // (8 * processors)).bit_length())
     return -(-n_agents // threads), threads
+
+
+def allocate(size: int) -> tuple[Any, int]:
+    """Return what keeps so many bytes on the device, and their address."""
+    block = require_cuda().device_array(size, np.uint8)
+    simulated = config.ENABLE_CUDASIM
+    return block, block.ctypes.data if simulated else block.__cuda_array_interface__["data"][0]
+
+
+def write(address: int, array: Any) -> None:
+    _drive("cuMemcpyHtoD", ctypes.memmove, address, array.ctypes.data, array.nbytes)
+
+
+def read(address: int, array: Any) -> None:
+    _drive("cuMemcpyDtoH", ctypes.memmove, array.ctypes.data, address, array.nbytes)
+
+
+def clear(address: int, size: int) -> None:
+    _drive("cuMemsetD8", ctypes.memset, address, 0, size)
+
+
+def _drive(name: str, simulation: Any, *arguments: int) -> None:
+    """Call the driver itself: a copy through Numba's arrays holds the GIL for 0.3 ms."""
+    if config.ENABLE_CUDASIM:
+        simulation(*arguments)
+        return
+    from cuda.bindings import driver
+
+    (status,) = getattr(driver, name)(*arguments)
+    if status:
+        raise RuntimeError(f"the GPU failed in {name}: {status.name}")

@@ -1,8 +1,15 @@
-"""Copies of arrays on a GPU, and moving their contents there and back."""
+"""Copies of arrays on a GPU, and moving their contents there and back.
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+The driver copies, and faults in new pages, on one core: about 4 GB a second. So large arrays are
+cut into pieces, which threads pass through pinned buffers.
+"""
+
+import contextlib
+import functools
+import mmap
+import queue
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any
 
@@ -11,9 +18,10 @@ import numpy as np
 from fastrl.agents.running import gpu
 
 _ALIGNMENT = 256
-_PIECE = 2**22  # bytes that a thread moves at a time
-_LEAST_PIECES = 8  # fewer are not worth the threads and their buffers
+_SMALLEST_PIECE, _LARGEST_PIECE = 2**20, 2**23  # bytes
+_LEAST_PIECES = 6  # fewer are not worth the threads
 _MOST_THREADS = 12
+_pins = contextlib.ExitStack()
 
 
 class Mirror:
@@ -24,81 +32,102 @@ class Mirror:
         self._arrays = _distinct(arrays)
         sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in self._arrays.values())
         *starts, size = accumulate(sizes, initial=0)
-        self._starts = dict(zip(self._arrays, starts, strict=True))
         gpu.require_room(size, n_agents)
-        self._block = self._cuda.device_array(size, np.uint8)
+        self._block, first = gpu.allocate(size)
+        self._addresses = {key: first + at for key, at in zip(self._arrays, starts, strict=True)}
+        self._device = getattr(self._cuda.current_context().device, "id", 0)
+        self._pool: ThreadPoolExecutor | None = None
+        self._pending: list[Future[None]] = []
 
     def address(self, array: Any) -> int:
         """Return where an array's copy lies."""
-        interface = getattr(self._block, "__cuda_array_interface__", None)
-        # Numba's simulator keeps a device array in the host's memory.
-        first = interface["data"][0] if interface else self._block.ctypes.data
-        return first + self._starts[id(array)]
+        return self._addresses[id(array)]
+
+    @contextlib.contextmanager
+    def with_threads(self) -> Iterator[None]:
+        """Let the calls inside use threads, of which none is left afterwards to trouble a fork."""
+        with ThreadPoolExecutor(self._threads) as self._pool:
+            yield
 
     def upload(self, arrays: Iterable[Any]) -> None:
-        self._move(arrays, _up)
+        self._start(arrays, _upload)
+        self._finish()
 
     def download(self, arrays: Iterable[Any]) -> None:
-        self._move(arrays, _down)
+        self._finish()
+        self._start(arrays, _download)
+        self._finish()
 
-    def head(self, array: Any, count: int) -> Any:
-        """Return an array's first elements as they are on the device."""
-        return self._remote(array, array[:count].nbytes).copy_to_host().view(array.dtype)
+    def prepare(self, arrays: Iterable[Any]) -> None:
+        """Start faulting in the pages that `download` will write, while the GPU works."""
+        self._start(arrays, _touch)
 
-    def _remote(self, array: Any, size: int, start: int = 0) -> Any:
-        start += self._starts[id(array)]
-        return self._block[start : start + size]
-
-    def _move(self, arrays: Iterable[Any], copy: Callable[..., None]) -> None:
-        """The driver copies, and faults in new pages, on one core. Much data is spread over all."""
+    def _start(self, arrays: Iterable[Any], work: Callable[[Any, int, Any], None]) -> None:
         flat = [
-            (array, array.reshape(-1).view(np.uint8))
+            (array.reshape(-1).view(np.uint8), self.address(array))
             for array in _distinct(arrays).values()
             if array.size
         ]
-        if self._threads == 1 or sum(host.size for _, host in flat) < _LEAST_PIECES * _PIECE:
-            for array, host in flat:
-                copy(host, self._remote(array, host.size))
+        total = sum(host.size for host, _ in flat)
+        if self._pool is None or total < _LEAST_PIECES * _SMALLEST_PIECE:
+            for host, address in flat:
+                work(host, address, None)
             return
+        size = min(max(total // (2 * self._threads), _SMALLEST_PIECE), _LARGEST_PIECE)
         pieces = [
-            (array, host[start : start + _PIECE], start)
-            for array, host in flat
-            for start in range(0, host.size, _PIECE)
+            (host[start : start + size], address + start)
+            for host, address in flat
+            for start in range(0, host.size, size)
         ]
-        device = getattr(self._cuda.current_context().device, "id", 0)
+        buffers = _pinned_buffers(self._device)
 
-        def move_share(thread: int, buffer: Any, stream: Any) -> None:
-            with self._cuda.gpus[device]:
-                for array, host, start in pieces[thread :: self._threads]:
-                    copy(host, self._remote(array, host.size, start), buffer[: host.size], stream)
+        def do_share(thread: int) -> None:
+            buffer = buffers.get()
+            try:
+                with self._cuda.gpus[self._device]:
+                    for host, address in pieces[thread :: self._threads]:
+                        work(host, address, buffer[: host.size])
+            finally:
+                buffers.put(buffer)
 
-        with ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(move_share, range(self._threads), *self._staging))
+        for thread in range(min(self._threads, len(pieces))):
+            self._pending.append(self._pool.submit(do_share, thread))
 
-    @cached_property
-    def _staging(self) -> tuple[Any, list[Any]]:
-        """A pinned buffer and a stream for each thread."""
-        buffers = self._cuda.pinned_array((self._threads, _PIECE), np.uint8)
-        return buffers, [self._cuda.stream() for _ in buffers]
+    def _finish(self) -> None:
+        while self._pending:
+            self._pending[-1].result()
+            self._pending.pop()
+
+
+@functools.cache
+def _pinned_buffers(device: int) -> "queue.SimpleQueue[Any]":
+    """Pinning takes longer than a short run, so these are kept."""
+    memory, buffers = np.ones((_MOST_THREADS, _LARGEST_PIECE), np.uint8), queue.SimpleQueue[Any]()
+    _pins.enter_context(gpu.require_cuda().pinned(memory))
+    for buffer in memory:
+        buffers.put(buffer)
+    return buffers
 
 
 def _distinct(arrays: Iterable[Any]) -> dict[int, Any]:
     return {id(array): array for array in arrays}
 
 
-def _up(host: Any, remote: Any, buffer: Any = None, stream: Any = None) -> None:
-    if buffer is None:
-        remote.copy_to_device(host)
+def _upload(host: Any, address: int, buffer: Any) -> None:
+    if not host.max():  # as a new agent's table is
+        gpu.clear(address, host.size)
+    elif buffer is None:
+        gpu.write(address, host)
     else:
         buffer[:] = host
-        remote.copy_to_device(buffer, stream)
-        stream.synchronize()
+        gpu.write(address, buffer)
 
 
-def _down(host: Any, remote: Any, buffer: Any = None, stream: Any = None) -> None:
-    if buffer is None:
-        remote.copy_to_host(host)
-    else:
-        remote.copy_to_host(buffer, stream)
-        stream.synchronize()
+def _download(host: Any, address: int, buffer: Any) -> None:
+    gpu.read(address, host if buffer is None else buffer)
+    if buffer is not None:
         host[:] = buffer
+
+
+def _touch(host: Any, address: int, buffer: Any) -> None:
+    host[:: mmap.PAGESIZE] |= 0
