@@ -155,3 +155,15 @@ def test_the_learned_taxi_policy_is_optimal_in_the_real_env(masked):
         masks = np.array([env.unwrapped.action_mask(state) for state in range(500)], bool)
         assert not agent.q[~masks].any()
         assert masks[np.arange(500), agent.policy].all()
+
+
+@pytest.mark.parametrize("cls", [fastrl.SarsaLambda, fastrl.QLambda])
+def test_each_traced_pair_moves_by_its_own_count_based_step(cls):
+    agent = cls(2, 1, alpha=fastrl.Visits(1), gamma=1, lam=1)
+    for _ in range(99):
+        agent.act(0)
+        agent.observe(0, 0, True, False)
+    for state, reward in (0, 0), (1, 100):
+        agent.act(state)
+        agent.observe(1, reward, state == 1, False)
+    assert_allclose(agent.q.ravel(), [1, 100])

@@ -127,7 +127,7 @@ def test_a_handle_that_outlives_its_agent_in_a_typed_list_is_refused():
     gc.collect()
     assert memory() is None
     assert 0 <= act(handles, 0) < 4
-    with pytest.raises(ValueError, match="the handle is gone"):
+    with pytest.raises(ValueError, match="the handle is stale"):
         act(handles, 1)
 
 
@@ -224,3 +224,17 @@ with warnings.catch_warnings(record=True) as caught:
 print(*(each.message for each in caught))
 """
     assert "state 9 is out of range" in run_python("-c", code)
+
+
+def test_a_handle_follows_new_numbers_and_refuses_a_new_kind_of_schedule():
+    agent = fastrl.QLearning(5, 4, alpha=fastrl.Linear(0.5, 0.1, steps=2))
+    handle, agent.alpha = agent.handle, fastrl.Linear(0.1, 0.5, steps=2)
+    for _ in range(9):
+        kernels.act(handle, 0, 0)
+        kernels.observe(handle, 0, 0, 0.0, True, False)
+    kernels.act(handle, 0, 1)
+    kernels.observe(handle, 0, 0, 1.0, True, False)
+    assert agent.q[1].max() == 0.5
+    agent.alpha = 0.3
+    with pytest.raises(ValueError, match="the handle is stale"):
+        kernels.act(handle, 0, 0)

@@ -131,6 +131,11 @@ def test_a_progress_bar_changes_nothing():
 def test_an_option_that_cannot_change_is_read_but_not_assigned():
     agent = fastrl.SarsaLambda(4, 4, lam=0.5)
     for name in "lam", "use_action_mask", "dtype":
-        with pytest.raises(AttributeError, match=f"{name} is fixed"):
-            setattr(agent, name, 0)
+        with pytest.raises(AttributeError, match=f"{name} is an option, fixed"):
+            setattr(agent, name, 1)
     assert (agent.lam, agent.use_action_mask, agent.dtype) == (0.5, False, "float64")
+
+
+def test_episodes_that_cannot_end_are_refused():
+    with pytest.raises(ValueError, match="no terminating outcome"):
+        fastrl.QLearning(1, 1).learn(fastrl.MDP.from_arrays([[[1]]], [[0]]), episodes=1)

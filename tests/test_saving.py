@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import os
@@ -168,3 +169,31 @@ def test_only_a_regular_file_is_replaced(tmp_path):
     with pytest.raises(ValueError, match="not a regular file"):
         fastrl.QLearning(3, 4).save(tmp_path / "pipe")
     assert (tmp_path / "pipe").is_fifo()
+
+
+def test_later_edits_to_the_arguments_do_not_reach_the_file(tmp_path):
+    class Warming(fastrl.Linear):
+        def __init__(self, label):
+            super().__init__(1, 0.1, steps=5)
+            self.label = label
+
+    box, counts = spaces.Box(0, 1, (2,)), np.array([4, 4])
+    agent = fastrl.Sarsa(box, 2, features=fastrl.Bins(counts), epsilon=Warming("slow"))
+    box.high *= 2
+    counts *= 2
+    agent.save(tmp_path / "agent")
+    assert fastrl.load(tmp_path / "agent").encode([0.9, 0.9]) == agent.encode([0.9, 0.9]) == 15
+
+
+def test_a_copy_honours_a_subclasss_slots_and_getstate():
+    class Logging(fastrl.Sarsa):
+        __slots__ = ("title",)
+
+        def __getstate__(self):
+            attributes, slots = super().__getstate__()
+            return attributes | {"log": None}, slots
+
+    agent = Logging(3, 2)
+    agent.title, agent.log = "first", sys.stdout
+    twin = copy.deepcopy(agent)
+    assert (twin.title, twin.log, state_of(twin)) == ("first", None, state_of(agent))

@@ -186,3 +186,9 @@ def test_a_list_of_tuples_is_a_list_of_observations():
 def test_bins_take_a_dimension_that_never_varies():
     space = spaces.Tuple([spaces.Discrete(1), spaces.Box(0, 1)])
     assert fastrl.QLearning(space, 2, features=fastrl.Bins([1, 4])).encode((0, [0.6])) == 2
+
+
+def test_a_batch_of_actions_has_the_spaces_type():
+    actions = spaces.Discrete(4, start=-1, dtype=np.int8)
+    chosen = fastrl.QLearning(3, actions, n_agents=5).act(0)
+    assert gym.vector.utils.batch_space(actions, 5).contains(chosen)

@@ -81,7 +81,7 @@ def test_an_env_that_a_copy_would_change_is_refused_an_executor():
     with ThreadPoolExecutor(1) as pool:
         small(env, seeds=1, episodes=1, executor=pool)
         env.bonus = 5
-        with pytest.raises(ValueError, match="a copy has another bonus"):
+        with pytest.raises(ValueError, match=r"a copy has another Rebuilt\.bonus"):
             small(env, seeds=1, episodes=1, executor=pool)
 
 
@@ -142,6 +142,23 @@ def far_prize(factor):
     return gym.wrappers.TransformReward(env, lambda reward: factor * reward)
 
 
+def many_scaled(factor):
+    envs = gym.make_vec("FrozenLake-v1", 1)
+    return gym.wrappers.vector.TransformReward(envs, lambda reward: factor * reward)
+
+
+class Noisy(gym.Wrapper):
+    def __init__(self, gain):
+        super().__init__(cliff(9))
+        self.gain, self.noise, self.best, self.seen = gain, np.random.default_rng(0), -np.inf, {}
+
+    def step(self, action):
+        state, reward, *rest = self.env.step(action)
+        reward = self.gain * reward + self.noise.normal()
+        self.best, self.seen[state] = max(self.best, reward), True
+        return state, reward, *rest
+
+
 def one_lake(row):
     return gym.make_vec("FrozenLake-v1", 1, desc=[row])
 
@@ -164,6 +181,13 @@ def car(goal):
         ({"env": far_prize(1)}, {"env": far_prize(100)}, "env"),
         ({"env": one_lake("SG")}, {"env": one_lake("SH")}, "env"),
         ({"env": car(0.5), "features": BINS}, {"env": car(0.4), "features": BINS}, "env"),
+        ({"env": many_scaled(1)}, {"env": many_scaled(2)}, "env"),
+        ({"env": Noisy(1)}, {"env": Noisy(2)}, "env: its Noisy.gain"),
+        (
+            {"env": gym.wrappers.RecordEpisodeStatistics(cliff(400))},
+            {"env": cliff(400)},
+            "backend, env",
+        ),
         ({}, {"backend": "python"}, "backend"),
     ],
 )

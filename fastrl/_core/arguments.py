@@ -173,7 +173,7 @@ def require_step(reward: float, alpha: float, gamma: float) -> None:
 def refuse_for(handle: Handle, fault: int, agent: int, state: Any, reward: float) -> None:
     """Raise the error for a fault of a handle."""
     if len(handle.minds) == 0:
-        raise Refused("the handle is gone: a typed container does not keep it or its agent alive")
+        raise Refused("the handle is stale: its agent was freed, or got another kind of schedule")
     refuse(fault, agent, state, reward)
 
 

@@ -80,19 +80,25 @@ def outlive(part: Part, span: str) -> None:
     Numba's typed containers keep the address and not the part. So that memory stays bounded, the
     words are reused, for a part of the same type, once many more such parts have died.
     """
-    if "_outlives" in vars(part):
+    if "_lasting_block" in vars(part):
         return
     kind = part._numba_type_
     dead = _dead_blocks[kind]
     block = dead.popleft() if len(dead) > _MOST_DEAD else np.empty(kind.size, np.int64)
     block[:] = part._words
-    vars(part).update(address=block.ctypes.data, _outlives=True)
+    vars(part).update(address=block.ctypes.data, _lasting_block=block)
 
     def bury() -> None:
         block[kind.fields[span][0] + 1] = 0
         dead.append(block)
 
     weakref.finalize(part, bury).atexit = False
+
+
+def revoke(part: Part, span: str) -> None:
+    """Set the length of one `span` to 0 for all compiled code that holds this part."""
+    for name in vars(part).keys() & {"_block", "_lasting_block"}:
+        vars(part)[name][part._numba_type_.fields[span][0] + 1] = 0
 
 
 def layout(part: Part, locate: Callable[[Any], int], nested: Callable[[Any], Any]) -> list[int]:

@@ -94,6 +94,12 @@ class Agent(AgentState):
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function (agent, history), got {callback!r}")
         venue = self._venue(env, backend)
+        model = venue.compiled
+        if episodes is not None and model and not (model.can_terminate or model.time_limit):
+            raise ValueError(
+                "episodes= would never be reached, as this env has no terminating outcome and no "
+                "time limit; give it one, or use steps="
+            )
 
         with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
             job = self._job(self._minds, self._learner, length, threads)
@@ -181,8 +187,12 @@ class Agent(AgentState):
         saving.save(self, path)
 
     def __reduce__(self) -> Any:
-        extras = {name: value for name, value in vars(self).items() if name not in self._own}
-        return saving.restore, (type(self), *saving.snapshot(self)), extras
+        state: Any = self.__getstate__()  # a subclass's own, with its slots if it has any
+        attributes, slots = state if type(state) is tuple else (state, None)
+        if isinstance(attributes, dict):
+            extras = {name: value for name, value in attributes.items() if name not in self._own}
+            state = (extras, slots) if type(state) is tuple else extras
+        return saving.restore, (type(self), *saving.snapshot(self)), state
 
     # What a subclass may change about a run.
 

@@ -1,5 +1,6 @@
 """Options and spaces as JSON, with their arrays set aside."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,12 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
     elif isinstance(value, spaces.Space):
         kind, fields = _space_fields(value)
     elif isinstance(value, tuple(_OURS.values())):
-        kind, fields = (
-            next(name for name, cls in _OURS.items() if isinstance(value, cls)),
-            vars(value),
-        )
+        kind = next(name for name, cls in _OURS.items() if isinstance(value, cls))
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(_OURS[kind])}
     else:
         name = f"option_{len(arrays)}"
         arrays[name] = np.asarray(value)
-        if arrays[name].dtype == object:
+        if arrays[name].dtype == object or isinstance(value, bytes):
             raise TypeError(f"cannot save {value!r:.80}")
         return {"type": "array", "name": name}
     return {"type": kind, **{name: encode(field, arrays) for name, field in fields.items()}}

@@ -45,7 +45,7 @@ def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the header and the arrays, which are the agent's own and not copies."""
     arrays: dict[str, Any] = {}
     header = {
-        "spaces": encode([agent.observation_space, agent.action_space], arrays),
+        "spaces": encode(agent._spaces_as_given, arrays),
         "options": {name: encode(value, arrays) for name, value in agent._options.items()},
         "shared_table": agent._shares_table,
     }

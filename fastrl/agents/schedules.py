@@ -15,6 +15,7 @@ from fastrl.agents import options
 from fastrl.problems import checks
 
 _TINY = 1e-100
+_NUMBERS = "start", "end", "steps", "episodes", "decay", "floor", "power"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Schedule:
         return {
             name: value
             for name, value in vars(self).items()
-            if name != "per" and not (name in optional and value is None)
+            if name in _NUMBERS and not (name in optional and value is None)
         }
 
 
@@ -115,7 +116,7 @@ def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> No
 def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:
     """Return the rule that reads what `install` wrote. `Visits` keeps its `counts`."""
     if isinstance(value, Linear):
-        return rules.Linear(value.episodes is not None, bool(np.less(value.start, value.end).any()))
+        return rules.Linear(value.episodes is not None)
     if isinstance(value, Exponential):
         return rules.Exponential(value.per == "episode")
     return rules.Visits(counts, cells_per_slot) if isinstance(value, Visits) else rules.Constant()

@@ -1,6 +1,7 @@
 """What every agent is made of: options, spaces, minds and memory."""
 
 import contextlib
+import copy
 import math
 import threading
 from collections.abc import Iterator
@@ -8,11 +9,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from fastrl._core.learner import Learner
 from fastrl._core.mind import MIND, aligned_zeros
-from fastrl._core.parts import outlive
+from fastrl._core.parts import outlive, revoke
 from fastrl._core.random import seed_streams
 from fastrl._core.stepping import Handle, Indices, NoMasks, Vectors
 from fastrl.agents import options, schedules
@@ -45,10 +47,14 @@ def scheduled(name: str, doc: str) -> Any:
 def fixed(name: str) -> Any:
     """Return the property of an option that can be read but not changed."""
 
-    def refuse(agent: "AgentState", value: Any) -> None:
-        raise AttributeError(f"{name} is fixed when a {agent._name} is built")
+    def confirm(agent: "AgentState", value: Any) -> None:
+        given = getattr(agent, "_options", {})
+        if name not in given or not np.array_equal(given[name], value):
+            raise AttributeError(
+                f"{name} is an option, fixed when a {type(agent).__name__} is built"
+            )
 
-    return property(lambda agent: agent._options[name], refuse, doc=f"The option `{name}`.")
+    return property(lambda agent: agent._options[name], confirm, doc=f"The option `{name}`.")
 
 
 class AgentState(Stepper):
@@ -74,6 +80,11 @@ class AgentState(Stepper):
             n_agents = checks.count(f"{name}: n_agents", n_agents)
         self._observations, self._actions, self._count = observations, actions, n_agents or 1
         self._shares_table = False
+        # For saving, as the caller may go on to edit the originals.
+        self._spaces_as_given = [
+            each.gym if isinstance(each.gym, Discrete) else copy.deepcopy(each.gym)
+            for each in (observations, actions)
+        ]
         self._options: dict[str, Any] = {
             "gamma": options.per_agent(name, "gamma", gamma, n_agents),
             "n_agents": n_agents,
@@ -235,6 +246,7 @@ class AgentState(Stepper):
         self._options[name] = new
         self._install(name)
         if not same_rule:
+            revoke(self._entries.handle, "minds")  # its rule would misread the new numbers
             self._rebuild()
 
     @cached_property

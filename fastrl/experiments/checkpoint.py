@@ -28,7 +28,7 @@ class Checkpoint:
         if path is None:
             return
         self._identity = {name: _digest(value) for name, value in identity.items()}
-        self._identity["env"] = fingerprint(env, agent)
+        self._env = fingerprint(env, agent)
         if os.path.lexists(path):
             self._resume()
         else:  # a path that cannot be written should fail before the work, not after it
@@ -52,7 +52,7 @@ class Checkpoint:
     def _write(self) -> None:
         start = time.monotonic()
         finished = {name: values[self.done] for name, values in self._curves.items()}
-        header = {"identity": self._identity}
+        header = {"identity": self._identity, "env": self._env}
         archive.write(self._path, KIND, VERSION, header, {"done": self.done, **finished})
         # Writing takes at most a twentieth of the time.
         self._next_write, self._unsaved = start + 20 * (time.monotonic() - start), False
@@ -61,13 +61,17 @@ class Checkpoint:
         with archive.read(self._path, KIND, VERSION) as (header, arrays):
             theirs = header["identity"]
             differing = [name for name, own in self._identity.items() if theirs[name] != own]
+            changed = [
+                name for name, own in self._env.items() if header["env"].get(name, own) != own
+            ]
+            differing += [f"env: its {changed[0]} differs"] if changed else []
             if not differing:
                 self.done[...] = arrays["done"]
                 for name, values in self._curves.items():
                     values[self.done] = arrays[name]
         if differing:
             raise ValueError(
-                f"{os.fspath(self._path)} belongs to a sweep with other {', '.join(differing)}: "
+                f"{os.fspath(self._path)} belongs to a sweep with other {', '.join(differing)}; "
                 "use another path, or delete it"
             )
 

@@ -125,15 +125,18 @@ def _value(text: str) -> Any:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
-    return _number(text) if isinstance(value, float) else value
+    return _as_typed(value, text) if isinstance(value, float) else value
 
 
 def _number(text: str) -> float:
-    """What is whole and typed with no point, such as 4 or 1e3, is an `int`."""
     try:
-        value = float(text)
+        return _as_typed(float(text), text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a number, got {text!r}") from None
+
+
+def _as_typed(value: float, text: str) -> float:
+    """What is whole and typed with no point, such as 4 or 1e3, is an `int`."""
     return int(value) if "." not in text and value.is_integer() and abs(value) < 2**53 else value
 
 

@@ -113,6 +113,8 @@ def _agent(given: Namespace, env: Any) -> tuple[Any, dict[str, Any]]:
     if given.tilings and not given.bins:
         raise ValueError("--tilings needs --bins")
     if given.bins:
+        if any(sum(key == name for key, _ in given.set) > 1 for name in ("low", "high")):
+            raise ValueError("--set low and --set high can each be given once")
         bounds = {name: options.pop(name, None) for name in ("low", "high")}
         sizes = (given.tilings, given.bins) if given.tilings else (given.bins,)
         options["features"] = (Tiles if given.tilings else Bins)(*sizes, **bounds)

@@ -2,9 +2,12 @@
 
 import contextlib
 import copy
+import dis
 import hashlib
+import inspect
 import pickle
 from collections.abc import Iterator
+from enum import Enum
 from types import FunctionType
 from typing import Any
 
@@ -20,25 +23,27 @@ from fastrl.problems.translation import translate
 
 _PROBE_STEPS = 300
 _DEEPEST = 6  # containers within containers
+_VECTOR_SETTINGS = int, float, str, list, Enum, FunctionType
 _STATISTICS = "obs_rms", "return_rms", "discounted_reward", "accumulated_reward"
 
 
-def fingerprint(env: Any, agent: Agent) -> str:
-    """Identify a table env exactly, and any other by its attributes and a short seeded run."""
+def fingerprint(env: Any, agent: Agent) -> dict[str, str]:
+    """Return digests of what an env is: of a table exactly, and otherwise of its settings and a
+    short seeded run. Two are of the same env if they agree on every name that both have.
+    """
     with contextlib.suppress(NotCompilable):
         mdp = env if isinstance(env, MDP) else translate(env)
-        return _digest([*mdp.outcomes, mdp.start, mdp.action_mask, mdp.time_limit])
-    spec = getattr(env, "spec", None)
-    names = [type(layer).__name__ for layer in _layers(env)]
-    make_up = [names, getattr(spec, "id", None), getattr(spec, "kwargs", None), time_limit_of(env)]
+        return {"make-up": _digest([*mdp.outcomes, mdp.start, mdp.action_mask, mdp.time_limit])}
+    spec, names = getattr(env, "spec", None), [type(layer).__name__ for layer in _layers(env)]
+    make_up = names, getattr(spec, "id", None), getattr(spec, "kwargs", None), time_limit_of(env)
+    found = {"make-up": _digest(make_up)}
     if isinstance(env, VectorEnv):
-        parts = [fingerprint(each, agent) for each in _sub_envs(env)]
-        return _digest([make_up, env.num_envs, parts])
-    # A run leaves the env in a known state. What differs after two, like a counter, is left out.
-    (run, first), (rerun, second) = _probe(env, agent), _probe(env, agent)
-    return _digest(
-        [make_up, run, sorted(first.items() & second.items())] if run == rerun else make_up
-    )
+        for index, each in enumerate(_sub_envs(env)):
+            found |= {f"{name} [{index}]": part for name, part in fingerprint(each, agent).items()}
+        return found | _settings(env)
+    before, first, second = _settings(env), _probe(env, agent), _probe(env, agent)
+    found |= {"behaviour": first} if first == second else {}
+    return found | dict(before.items() & _settings(env).items())  # what play changed is no setting
 
 
 @contextlib.contextmanager
@@ -64,10 +69,10 @@ def require_copyable(env: Any) -> None:
     if isinstance(getattr(env, "unwrapped", None), AsyncVectorEnv):
         raise TypeError(f"{problem}, which an AsyncVectorEnv does not allow")
     try:
-        own, copied = _attributes(env), _attributes(copy.deepcopy(env))
+        own, copied = _settings(env), _settings(copy.deepcopy(env))
     except (TypeError, pickle.PickleError) as error:
         raise TypeError(f"{problem}: {error}") from None
-    if lost := [name for (_, name), _ in own.items() - copied.items()]:
+    if lost := [name for name, _ in own.items() - copied.items()]:
         raise ValueError(
             f"{problem}, but a copy has another {min(lost)}: pass a new env that has all its "
             "settings from its constructor"
@@ -82,16 +87,34 @@ def _sub_envs(env: Any) -> list[Any]:
     return getattr(env.unwrapped, "envs", []) if isinstance(env, VectorEnv) else []
 
 
-def _attributes(env: Any) -> dict[tuple[int, str], str]:
-    return {
-        (depth, name): _digest(value)
-        for depth, layer in enumerate(_layers(env))
-        for name, value in vars(layer).items()
-        if not name.startswith(("_cached", "_np_random"))  # filled in when first read
-    }
+def _settings(env: Any) -> dict[str, str]:
+    """Return digests of the attributes that `step` and `reset` do not assign to."""
+    found = {}
+    for depth, layer in enumerate(reversed(_layers(env))):
+        # These two are filled in when first read.
+        skipped = _assigned(type(layer), "step", "reset") | {"_cached_spec", "_np_random_seed"}
+        for name, value in vars(layer).items():
+            # A vector env is not probed, so its buffers must be told apart by their looks.
+            is_buffer = name.startswith("_") or not isinstance(value, _VECTOR_SETTINGS)
+            if name not in skipped and not (is_buffer and isinstance(layer, VectorEnv)):
+                found[f"{type(layer).__name__}.{name} ({depth})"] = _digest(value)
+    return found
 
 
-def _probe(env: Any, agent: Agent) -> tuple[str, dict[tuple[int, str], str]]:
+def _assigned(cls: type, *methods: str) -> set[str]:
+    """Return the attribute names that some methods, or any that they name, assign to."""
+    names, seen, waiting = set(), set(), list(methods)
+    while waiting:
+        seen.add(method := waiting.pop())
+        for function in (vars(base).get(method) for base in cls.__mro__):
+            if isinstance(function, FunctionType):
+                steps = dis.get_instructions(inspect.unwrap(function))
+                names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
+                waiting += set(inspect.unwrap(function).__code__.co_names) - seen
+    return names
+
+
+def _probe(env: Any, agent: Agent) -> str:
     stepped, observations, actions, masked = agent._venue(env, "python").in_python()
     chances, numbers = np.random.PCG64(0).random_raw(_PROBE_STEPS), []
     with statistics_kept(env):
@@ -104,7 +127,7 @@ def _probe(env: Any, agent: Agent) -> tuple[str, dict[tuple[int, str], str]]:
             numbers += [*(vector if observations.as_vector else [row]), reward, terminated]
             if terminated or truncated:
                 observation, info = stepped.reset()
-    return _digest(np.array(numbers, np.float32)), _attributes(env)
+    return _digest(np.array(numbers, np.float32))
 
 
 def _digest(value: Any) -> str:
@@ -114,13 +137,17 @@ def _digest(value: Any) -> str:
 def _plain(value: Any, depth: int) -> Any:
     """Keep the numbers, text, arrays and functions in a value, and drop any other object."""
     value = getattr(value, "py_func", value) if callable(value) else value
+    value = value.value if isinstance(value, Enum) else value
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype == object):
         value = value.tolist()
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, FunctionType):
         code = value.__code__
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        cells = []
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # not bound yet
+                cells.append(cell.cell_contents)
         used = [value.__globals__.get(name) for name in code.co_names]
         constants = [each for each in used if isinstance(each, int | float | np.ndarray)]
         value = [code.co_code, code.co_names, code.co_consts, value.__defaults__, cells, constants]

@@ -15,7 +15,7 @@
 
 /* What a function returns when it refuses. Nothing has been written, except after NOT_FINITE. */
 enum {
-    FASTRL_BAD_AGENT = -1,  /* i is not from 0 to n_agents - 1 */
+    FASTRL_BAD_AGENT = -1,  /* i is not from 0 to n_agents - 1, or the capsule was revoked */
     FASTRL_BAD_STATE = -2,  /* a state is not from 0 to n_states - 1, or a vector is not finite */
     FASTRL_BAD_REWARD = -3, /* the reward is not finite */
     FASTRL_EMPTY_MASK = -4, /* the mask allows no action in a state that is not terminal */

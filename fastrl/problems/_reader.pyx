@@ -88,11 +88,11 @@ cdef class Branch(Node):
     cdef int read(self, value, double *out, Py_ssize_t count, Py_ssize_t stride) except -1:
         cdef Py_ssize_t index
         cdef Node child
-        if count != ONE and not isinstance(value, (tuple, dict)) and self.batch_size(value) != ONE:
-            # Rows could be observations or parts, and a square would be read without complaint.
-            raise ValueError("a batch is a tuple of arrays, one a part, or a list of tuples")
+        cdef bint square = count == len(self.keys) and count > 1 and self.keys[0] == 0
         if len(value) != len(self.keys):
-            raise ValueError(f"expected {len(self.keys)} parts, got {len(value)}")
+            raise ValueError(f"expected {len(self.keys)} parts, got {len(value)}{_hint(count)}")
+        if square and not isinstance(value, tuple) and self.batch_size(value) != ONE:
+            raise ValueError(f"its rows could be observations or parts{_hint(count)}")
         for index in range(len(self.keys)):
             child = <Node> self.children[index]
             child.read(value[self.keys[index]], out, count, stride)
@@ -103,11 +103,15 @@ cdef class Branch(Node):
         return (<Node> self.children[0]).batch_size(value[self.keys[0]])
 
 
+cdef str _hint(Py_ssize_t count):
+    return "" if count == ONE else "; a batch is a tuple of arrays, one a part, or a list of tuples"
+
+
 cdef bint _lists_wholes(Node root, values) except -1:
     """Tell a list of tuples or dicts from Gymnasium's batch, a tuple or dict of arrays."""
     if type(values) is not list or type(root) is not Branch or not values:
         return False
-    return isinstance(values[0], (tuple, dict))
+    return all([isinstance(value, (tuple, dict)) for value in values])
 
 
 cdef class Reader:

@@ -19,4 +19,5 @@ class Compiled:
     action_mask: NDArray[np.bool_] | None = None  # [state, action]
     is_table: bool = False  # a `TableEnv`: quick, and able to run on a GPU
     foreseeable: bool = False  # see `_core.scouts`
+    can_terminate: bool = True
     users_code: bool = False  # it may raise, and take any time

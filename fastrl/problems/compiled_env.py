@@ -139,6 +139,8 @@ def _adapter(
         triple = isinstance(returned, types.BaseTuple) and len(returned) == 3
         if not (triple and all(isinstance(each, _NUMBER) for each in returned.types[1:])):
             raise TypeError(f"{problem}, but it returns {returned}")
+        if isinstance(returned[1], types.Boolean) and isinstance(returned[2], types.Float):
+            raise TypeError(f"{problem}, but it returns {returned}: the reward comes second")
         observation = returned[0]
     if not _is_numbers(observation):
         raise TypeError(f"{problem}, but its observation is {observation}, not numbers")

@@ -65,6 +65,7 @@ def _build(mdp: MDP) -> Compiled:
         action_mask=mdp.action_mask,
         is_table=True,
         foreseeable=foreseeable,
+        can_terminate=bool(terminated.any()),
     )
 
 

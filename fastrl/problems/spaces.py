@@ -144,5 +144,5 @@ def _rebuild(space: Any, pieces: Iterator[Any]) -> Any:
     piece = next(pieces)
     value = piece.reshape(piece.shape[:-1] + space.shape)
     if isinstance(space, spaces.Discrete):
-        return value if value.ndim else value.item()
+        return value.astype(space.dtype) if value.ndim else value.item()
     return value.astype(space.dtype)

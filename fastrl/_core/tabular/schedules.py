@@ -13,6 +13,10 @@ class Constant(Part):
         """Return the value now, for a table's `slot` that gets `visits` more visits by this use."""
         return setting.value
 
+    def factors(self, value: float) -> tuple[float, float]:
+        """Split a value into a factor that is the slot's own, and one that holds for all slots."""
+        return 1.0, value
+
     def tick(self, setting: Any, episode_ended: bool) -> None:
         """Move on after a step."""
 
@@ -21,13 +25,12 @@ class Linear(Constant):
     """`value` moves by `rate`, between `low` and `high`. Rounding adds up to 1e-16 a tick."""
 
     per_episode: Const
-    rises: Const  # for any agent
 
     def tick(self, setting: Any, episode_ended: bool) -> None:
         if episode_ended or not self.per_episode:
             value = setting.value + setting.rate
             value = value if value > setting.low else setting.low
-            setting.value = setting.high if self.rises and value > setting.high else value
+            setting.value = value if value < setting.high else setting.high
 
 
 class Exponential(Constant):
@@ -50,3 +53,6 @@ class Visits(Constant):
         count = self.counts[index] + 1.0
         self.counts[index] += visits
         return 1.0 / count if setting.rate == 1.0 else count**-setting.rate
+
+    def factors(self, value: float) -> tuple[float, float]:
+        return value, 1.0

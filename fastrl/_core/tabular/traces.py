@@ -22,13 +22,15 @@ class Traces(Part):
     kept: float  # of a cell's old trace when it is visited again: 1 accumulates, 0 replaces
     negligible: float  # a trace below this could not change a value of the error's size
 
-    def mark(self, mind: Mind, cell: int) -> None:
+    def mark(self, mind: Mind, cell: int, weight: float) -> None:
         first, index = mind.lane * self.capacity, mind.lane * self.n_cells + cell
         position = self.positions[index]
         if position < mind.backlog and self.cells[first + position] == cell:
-            self.weights[first + position] = times(self.kept, self.weights[first + position]) + 1.0
+            self.weights[first + position] = (
+                times(self.kept, self.weights[first + position]) + weight
+            )
         elif mind.backlog < self.capacity:
-            self.cells[first + mind.backlog], self.weights[first + mind.backlog] = cell, 1.0
+            self.cells[first + mind.backlog], self.weights[first + mind.backlog] = cell, weight
             self.positions[index] = mind.backlog
             mind.backlog += 1
 
@@ -60,9 +62,10 @@ class Traced(Tabular):
         table, previous, action = self.table, mind.state, mind.action
         next_value = 0.0 if terminated else self.next_value(mind, state, mask)
         error = td_error(table.value(mind, previous, action), reward, mind.gamma, next_value)
+        own, common = self.alpha.factors(self.step_size(mind, previous, action))
         for which in range(table.cells_per_value):
-            self.traces.mark(mind, table.cell(previous, action, which))
-        self.traces.sweep(mind, table, self.step_size(mind, previous, action), error)
+            self.traces.mark(mind, table.cell(previous, action, which), own)
+        self.traces.sweep(mind, table, common, error)
         if terminated or truncated:
             mind.backlog = 0
 

@@ -1,8 +1,10 @@
 """Running agents on an environment that is stepped in Python."""
 
+import random
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from fastrl._core.stepping import Ledger
@@ -11,6 +13,7 @@ from fastrl.agents.running.job import Job, Setting
 from fastrl.agents.stepping._entries import Entries
 from fastrl.problems.spaces import Space
 
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _users: WeakValueDictionary[int, "OnPythonEnv"] = WeakValueDictionary()  # of each env, the latest
 
 
@@ -52,10 +55,12 @@ class OnPythonEnv:
         for agent in range(len(self._job.minds)):
             seed = None if agent == self._last_agent else self._hand_over(agent)
             self._player.play(agent, stop, seed)
-            self._last_agent, self._generators[agent] = (
-                agent,
-                getattr(self._env, "_np_random", None),
-            )
+            self._last_agent = agent
+            self._generators[agent] = {
+                name: value
+                for name, value in getattr(self._env, "__dict__", {}).items()
+                if isinstance(value, _GENERATORS)
+            }
 
     def _take_env(self) -> None:
         """Have the next step begin a new episode."""
@@ -69,10 +74,10 @@ class OnPythonEnv:
         self._player.start(self._lanes, self._autoreset, self._job.evaluating, seed)
 
     def _hand_over(self, agent: int) -> int | None:
-        """Give the env back an agent's generator, or else return a seed for one."""
-        if self._generators.get(agent) is None:
+        """Give the env back an agent's generators, or else return a seed for them."""
+        if not self._generators.get(agent):
             return self._seed(agent)
-        self._env._np_random = self._generators[agent]
+        vars(self._env).update(self._generators[agent])
         return None
 
     def close(self) -> None:

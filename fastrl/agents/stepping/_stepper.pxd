@@ -7,7 +7,7 @@ from fastrl.problems._reader cimport Reader
 
 cdef class Decoder:
     cdef object space
-    cdef bint discrete
+    cdef bint discrete, rows_are_values
     cdef int64_t first
     cdef dict known
 

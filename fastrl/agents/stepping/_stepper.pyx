@@ -23,6 +23,7 @@ cdef class Decoder:
         self.space, self.known = space, {}
         self.discrete = isinstance(space.gym, Discrete)
         self.first = space.gym.start if self.discrete else 0
+        self.rows_are_values = self.discrete and self.first == 0 and space.gym.dtype == np.int64
 
     cdef object decode(self, int64_t row):
         if self.discrete:
@@ -33,8 +34,8 @@ cdef class Decoder:
         return _copy(value)
 
     cdef object decode_batch(self, rows):
-        if self.discrete:
-            return rows + self.first if self.first else rows
+        if self.rows_are_values:
+            return rows
         return self.space.decode(rows)
 
 

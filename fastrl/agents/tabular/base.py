@@ -1,5 +1,6 @@
 """What the tabular algorithms share: a table, a policy and their schedules."""
 
+import copy
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
@@ -95,7 +96,7 @@ class TabularAgent(Agent):
         self._binning = None if features is None else fit(features, observations)
         self._tiling = self._binning if isinstance(self._binning, Tiling) else None
         self._n_rows = self._binning.n_rows if self._binning else observations.size
-        self._options |= {"epsilon": None, "temperature": None, "features": features}
+        self._options |= {"epsilon": None, "temperature": None, "features": copy.deepcopy(features)}
         for name, value in (
             ("alpha", alpha),
             (self._exploration, 0.1 if explore is None else explore),
