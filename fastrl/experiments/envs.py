@@ -23,7 +23,7 @@ from fastrl.problems.translation import translate
 
 _PROBE_STEPS = 300
 _DEEPEST = 6  # containers within containers
-_VECTOR_SETTINGS = int, float, str, list, Enum, FunctionType
+_VECTOR_SETTINGS = int, float, str, list, Enum, FunctionType, Wrapper
 _STATISTICS = "obs_rms", "return_rms", "discounted_reward", "accumulated_reward"
 
 
@@ -138,6 +138,8 @@ def _plain(value: Any, depth: int) -> Any:
     """Keep the numbers, text, arrays and functions in a value, and drop any other object."""
     value = getattr(value, "py_func", value) if callable(value) else value
     value = value.value if isinstance(value, Enum) else value
+    if isinstance(value, Wrapper):  # as a vector wrapper holds, to apply to each sub-env
+        value = vars(value).get("func")
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype == object):
         value = value.tolist()
     if isinstance(value, np.ndarray):
