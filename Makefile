@@ -40,5 +40,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml setup.py $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch .venv/.installed $@
