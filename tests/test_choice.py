@@ -13,8 +13,6 @@ import fastrl
 from fastrl import kernels
 from fastrl._core.instructions import pick_of_eight
 
-pytestmark = pytest.mark.bounds
-
 
 def assert_drawn_with(actions, chances):
     counts, chances = np.bincount(actions, minlength=len(chances)), np.array(chances)
@@ -49,6 +47,7 @@ def draws(q, epsilon, rng, mask):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.bounds
 def test_epsilon_greedy_at_every_row_length(dtype, masked):
     rng = np.random.default_rng(0)
     for n_actions in [*range(1, 70), 127, 128, 129, 200]:
@@ -79,6 +78,7 @@ def test_no_value_makes_a_choice_illegal(values, seed):
         (1e300, [0, 1, 1, 1]),
     ],
 )
+@pytest.mark.bounds
 def test_softmax_is_stable_at_any_temperature(temperature, chances):
     values = np.array([9, 0, 1, 1]) + 1e9
     agents = fastrl.QLearning(
