@@ -108,9 +108,10 @@ def _assigned(cls: type, *methods: str) -> set[str]:
         seen.add(method := waiting.pop())
         for function in (vars(base).get(method) for base in cls.__mro__):
             if isinstance(function, FunctionType):
-                steps = dis.get_instructions(inspect.unwrap(function))
+                code = inspect.unwrap(function).__code__
+                steps = dis.get_instructions(code)
                 names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
-                waiting += set(inspect.unwrap(function).__code__.co_names) - seen
+                waiting += set(code.co_names) - seen
     return names
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 CURVES = {"returns": np.float64, "lengths": np.float64, "other_clock": np.int64}
 _MOST_LABELS = 10  # the colours of Matplotlib's cycle
+_FAINT: dict[str, Any] = {"color": "0.8", "linewidth": 0.5, "zorder": 0}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,33 +74,44 @@ class SweepResult:
         ):
             raise ValueError(f"x must name an option that is a number in every setting, got {x!r}")
         ax = curves.axes(ax)
-        summary = self.summary()
-        lines: dict[Any, list[int]] = {}
-        for index in np.argsort(summary[x]) if x else range(len(self.settings)):
-            lines.setdefault(_label(self.settings[index], but=x) if x else index, []).append(index)
-        scores = np.nan_to_num(summary["mean"], nan=-np.inf)
-        leaders = sorted(lines, key=lambda key: -scores[lines[key]].max())[:_MOST_LABELS]
-        for key, rows in lines.items():
-            label = _label(self.settings[rows[0]], but=x)
-            if x is None:
-                curve = curves.interval(self.returns[rows[0]], 0.95)
-                curve[self.clock] = getattr(self, self.clock)[0, 0]
-                places, means = curve[self.clock], curve["mean"]
-            else:
-                places, means = np.take(summary[x], rows), summary["mean"][rows]
-            if key not in leaders:
-                ax.plot(places, means, color="0.8", linewidth=0.5, zorder=0)
-            elif x is None:
-                curves.draw(ax, curve, self.clock, label)
-            else:
-                ax.errorbar(places, means, summary["high"][rows] - means, marker="o", label=label)
-                ax.set(xlabel=x, ylabel="Mean return per episode")
-        if x is not None and any(lines):
-            ax.legend()
+        if x is None:
+            self._draw_curves(ax)
+        else:
+            self._draw_scores(ax, x)
         return ax
+
+    def _draw_curves(self, ax: "Axes") -> None:
+        times, leaders = getattr(self, self.clock)[0, 0], _leaders(self.summary()["mean"])
+        for index, (setting, returns) in enumerate(zip(self.settings, self.returns, strict=True)):
+            curve = curves.interval(returns, 0.95)
+            if index in leaders:
+                curves.draw(ax, {self.clock: times} | curve, self.clock, _label(setting))
+            else:
+                ax.plot(times, curve["mean"], **_FAINT)
+
+    def _draw_scores(self, ax: "Axes", x: str) -> None:
+        summary = self.summary()
+        lines: dict[str | None, list[int]] = {}
+        for index in np.argsort(summary[x]):
+            lines.setdefault(_label(self.settings[index], but=x), []).append(index)
+        leaders = _leaders([np.fmax.reduce(summary["mean"][rows]) for rows in lines.values()])
+        for index, (label, rows) in enumerate(lines.items()):
+            places, means = np.take(summary[x], rows), summary["mean"][rows]
+            if index in leaders:
+                ax.errorbar(places, means, summary["high"][rows] - means, marker="o", label=label)
+            else:
+                ax.plot(places, means, **_FAINT)
+        ax.set(xlabel=x, ylabel="Mean return per episode")
+        if any(lines):
+            ax.legend()
 
     def __repr__(self) -> str:
         return f"SweepResult(shape={self.returns.shape}, clock={self.clock!r})"
+
+
+def _leaders(scores: Any) -> Any:
+    """Return the positions of the best few scores. NaN sorts last."""
+    return np.argsort(np.negative(scores), kind="stable")[:_MOST_LABELS]
 
 
 def _label(setting: dict[str, Any], but: str | None = None) -> str | None:

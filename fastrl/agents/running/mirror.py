@@ -36,7 +36,6 @@ class Mirror:
         self._block, first = gpu.allocate(size)
         self._addresses = {key: first + at for key, at in zip(self._arrays, starts, strict=True)}
         self._device = getattr(self._cuda.current_context().device, "id", 0)
-        self._pool: ThreadPoolExecutor | None = None
         self._pending: list[Future[None]] = []
 
     def address(self, array: Any) -> int:
@@ -45,7 +44,7 @@ class Mirror:
 
     @contextlib.contextmanager
     def with_threads(self) -> Iterator[None]:
-        """Let the calls inside use threads, of which none is left afterwards to trouble a fork."""
+        """Transfers happen inside this. No thread is left afterwards to trouble a fork."""
         with ThreadPoolExecutor(self._threads) as self._pool:
             yield
 
@@ -69,7 +68,7 @@ class Mirror:
             if array.size
         ]
         total = sum(host.size for host, _ in flat)
-        if self._pool is None or total < _LEAST_PIECES * _SMALLEST_PIECE:
+        if total < _LEAST_PIECES * _SMALLEST_PIECE:
             for host, address in flat:
                 work(host, address, None)
             return
