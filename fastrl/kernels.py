@@ -27,7 +27,7 @@ from fastrl._core.arguments import (
     typed,
 )
 from fastrl._core.batch import apply
-from fastrl._core.choice import any_legal
+from fastrl._core.choice import any_legal, has_nan, is_legal
 from fastrl._core.compiler import Function, rule
 from fastrl._core.instructions import rarely
 from fastrl._core.mind import Fault
@@ -85,7 +85,10 @@ def observe(
 def epsilon_greedy(
     q: Table, state: int, epsilon: float, rng: np.random.Generator, mask: Mask = None
 ) -> int:
-    """Return any legal action with chance `epsilon`, else a best one. `q` is `[state, action]`."""
+    """Return any legal action with chance `epsilon`, else a best one.
+
+    `q` is `[state, action]`. A NaN among the state's legal values is a `ValueError`.
+    """
     legal, source, chance = mask_span(mask), source_of(rng), typed("epsilon", epsilon, "number")
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
     if rarely(not 0.0 <= chance <= 1.0):
@@ -95,7 +98,10 @@ def epsilon_greedy(
 
 @_inlined
 def greedy(q: Table, state: int, mask: Mask = None) -> int:
-    """Return the lowest of the best legal actions. `q` is `[state, action]`."""
+    """Return the lowest of the best legal actions.
+
+    `q` is `[state, action]`. A NaN among the state's legal values is a `ValueError`.
+    """
     legal = mask_span(mask)
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
     return choice.greedy(row, legal)
@@ -157,6 +163,11 @@ def _live_row(row: Span, state: int, n_states: int, mask: Span) -> Span:
     require_mask_length(mask, len(row))
     if rarely(len(row) == 0 or not any_legal(mask)):
         refuse(Fault.EMPTY_MASK.value, 0, 0, 0.0)
+    if rarely(has_nan(row, mask)):
+        action = 0
+        while action < len(row) - 1 and not (np.isnan(row[action]) and is_legal(mask, action)):
+            action += 1
+        raise Refused("q[{}, {}] is NaN, so no action is best", state, action)
     return row
 
 

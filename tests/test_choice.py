@@ -60,7 +60,24 @@ def test_epsilon_greedy_at_every_row_length(dtype, masked):
         assert greedy == best.argmax()
 
 
-@given(st.lists(st.floats(), min_size=1, max_size=80), st.integers(0, 2**32))
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.bounds
+def test_a_nan_is_named_unless_it_is_masked(dtype):
+    rng = np.random.default_rng(0)
+    for n_actions in [*range(1, 36), 64, 65, 129]:
+        for action in range(n_actions):
+            q, legal = np.zeros((1, n_actions), dtype), np.ones(n_actions, bool)
+            q[0, action] = np.nan
+            for mask in None, legal:
+                with pytest.raises(ValueError, match=rf"q\[0, {action}\] is NaN"):
+                    draws(q, 1.0, rng, mask)
+            if n_actions > 1:
+                q[0, action - 1], legal[action] = 1, False
+                actions, greedy = draws(q, 0.0, rng, legal)
+                assert {*actions[:50], greedy} == {(action - 1) % n_actions}
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=80), st.integers(0, 2**32))
 def test_no_value_makes_a_choice_illegal(values, seed):
     rng = np.random.default_rng(seed)
     legal = rng.random(len(values)) < 0.5

@@ -13,7 +13,7 @@ from fastrl._core.instructions import (
     pick_of_eight,
     rounded_like,
 )
-from fastrl._core.rows import best_bits, bits_reaching, legal_bits, row_max
+from fastrl._core.rows import best_bits, bits_reaching, legal_bits, nan_bits, row_max
 from fastrl._core.spans import Span, window
 
 # The picks among up to six actions, [share in sixtieths, candidates]: 60 divides evenly among any
@@ -37,6 +37,12 @@ def any_legal(mask: Span) -> bool:
     for action in range(len(mask)):
         found |= mask[action] != 0
     return found
+
+
+@rule
+def has_nan(row: Span, mask: Span) -> bool:
+    """Say whether a legal value is NaN, in a row that is not empty."""
+    return nan_bits(row, mask) != 0
 
 
 @rule

@@ -205,6 +205,26 @@ def bits_reaching(typing: Any, row: Any, mask: Any, floor: Any) -> Any:
 
 
 @intrinsic
+def nan_bits(typing: Any, row: Any, mask: Any) -> Any:
+    """Return some bits if a legal value is NaN, and none otherwise."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        reader = _Row(context, builder, zip(signature.args, values, strict=True))
+
+        def lanes(width: int) -> Any:
+            def read(start: Any) -> Any:
+                numbers, legal = reader.read(start, width)
+                found = builder.fcmp_unordered("uno", numbers, numbers)
+                return found if legal is None else builder.and_(found, legal)
+
+            return reader.bits(reader.fold(width, read, builder.or_), INT(0))
+
+        return reader.run(lanes)
+
+    return types.int64(row, mask), emit
+
+
+@intrinsic
 def legal_bits(typing: Any, mask: Any, n_actions: Any) -> Any:
     """Return a bit for each legal action, of at most 64."""
 
