@@ -41,7 +41,7 @@ def assert_same_on_both(cls, env, length, **options):
     expected, history = host.learn(env, **length), device.learn(env, **length, backend="cuda")
     assert history.backend == "cuda"
     assert state_of(host) == state_of(device)
-    for name in "returns", "lengths", "steps", "episodes":
+    for name in "returns", "lengths", "reward_rate", "steps", "episodes":
         assert_array_equal(getattr(history, name), getattr(expected, name))
     return host, device
 

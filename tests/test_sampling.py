@@ -66,3 +66,4 @@ def test_scouts_change_nothing(length, monkeypatch):
     assert calls
     assert_array_equal(lone.q, pair.q[0])
     assert_array_equal(scouted.returns, plain.returns[0])
+    assert_array_equal(scouted.reward_rate, plain.reward_rate[0])

@@ -103,7 +103,10 @@ def advance(run: Run, worker: int, first: int, last: int, steps: int, episodes: 
                 minds[lane], walkers[lane] = run.minds[first + lane], run.walkers[first + lane]
         for lane in range(count):
             run.learner.sit(minds[lane], worker * run.lanes + lane)
-        result = run.take_turns(minds, walkers, steps, episodes)
+        left, result = steps, 1
+        while left > 0 and result > 0:  # stopping at each point spares a test at every step
+            stretch = run.tally.within_point(walkers[0], left)
+            left, result = left - stretch, run.take_turns(minds, walkers, stretch, episodes)
         if run.on_copies:
             for lane in range(count):
                 run.minds[first + lane], run.walkers[first + lane] = minds[lane], walkers[lane]

@@ -171,12 +171,16 @@ class Ledger(Part):
 
 
 def _record(ledger: Ledger, agent: int, now: int, earned: float, length: int, cut: int) -> int:
-    """Count an episode, or with a `length` of 0 only bring the history up to `now`."""
+    """Count an episode, or with a `length` of 0 only bring the history up to `now`.
+
+    `earned` is then the reward of the episodes that are under way.
+    """
     walker = ledger.walkers[agent]
     if length:
         ledger.tally.add_episode(agent, walker, earned, length, now)
         walker.cut += cut
     else:
+        walker.earned = earned
         ledger.tally.close_points(agent, walker, now)
     return 0
 

@@ -239,4 +239,5 @@ class Agent(AgentState):
         own = tally.edges[:points]
         own = np.broadcast_to(own, returns.shape) if self.n_agents else own
         steps, episodes = (own, other) if clock == "steps" else (other, own)
-        return History(returns, lengths, steps, episodes, clock, venue.backend, venue.reason)
+        rates = None if job.by_episodes else self._unbatched(tally.rates)[..., :points]
+        return History(returns, lengths, steps, episodes, clock, venue.backend, venue.reason, rates)

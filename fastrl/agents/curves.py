@@ -9,6 +9,8 @@ from fastrl.problems import checks
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MEASURES = {"returns": "Return per episode", "reward_rate": "Reward per step"}
+
 
 def interval(samples: Any, confidence: float) -> dict[str, Any]:
     """Return the mean along the first axis, with Student's interval and the count, skipping NaN."""
@@ -38,7 +40,13 @@ def axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
-def draw(ax: "Axes | None", summary: dict[str, Any], clock: str, label: str | None) -> "Axes":
+def draw(
+    ax: "Axes | None",
+    summary: dict[str, Any],
+    clock: str,
+    label: str | None,
+    measure: str = "returns",
+) -> "Axes":
     """Draw one learning curve, bridging the points in which no episode ended."""
     ax = axes(ax)
     times, mean, low, high = (
@@ -47,7 +55,7 @@ def draw(ax: "Axes | None", summary: dict[str, Any], clock: str, label: str | No
     (line,) = ax.plot(times, mean, label=label, marker="o" if len(times) == 1 else None)
     if np.isfinite(low).any():
         ax.fill_between(times, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set(xlabel=clock.capitalize(), ylabel="Return per episode")
+    ax.set(xlabel=clock.capitalize(), ylabel=MEASURES[measure])
     if label is not None:
         ax.legend()
     return ax

@@ -1,15 +1,19 @@
 """What a call of `learn` returns."""
 
+import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastrl.agents import curves
+from fastrl.problems import checks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Measure = Literal["returns", "reward_rate"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +25,7 @@ class History:
     Attributes:
         returns: The mean undiscounted return; NaN where no episode ended.
         lengths: The mean number of steps in an episode, likewise.
+        reward_rate: The mean reward of a step, in unfinished episodes too.
         steps: The steps taken in this call by the end of each point.
         episodes: The episodes finished in this call by the end of each point.
         clock: "steps" or "episodes", whichever the run was measured in.
@@ -35,17 +40,42 @@ class History:
     clock: str
     backend: str
     reason: str | None
+    _rates: NDArray[np.float64] | None = None  # where points cut through episodes
 
-    def summary(self, confidence: float = 0.95) -> dict[str, Any]:
-        """Return columns for `pandas.DataFrame`: each point's clock and mean return over agents,
-        with a confidence interval from `low` to `high`.
+    @functools.cached_property
+    def reward_rate(self) -> NDArray[np.float64]:
+        """The mean reward of a step in each point. It is never NaN, as no episode need end."""
+        return self.returns / self.lengths if self._rates is None else self._rates
+
+    def summary(self, confidence: float = 0.95, measure: Measure | None = None) -> dict[str, Any]:
+        """Return columns for `pandas.DataFrame`, with a row for each point.
+
+        Args:
+            confidence: The level of the interval.
+            measure: "returns" or "reward_rate". By default the returns, unless some agent ended
+                no episode.
+
+        Returns:
+            The clock, the `mean` over agents, its interval from `low` to `high`, and the `runs`
+            that it counts. A summary of reward rates says so in a column `measure`.
         """
-        times = np.atleast_2d(getattr(self, self.clock))[0]
-        return {self.clock: times, **curves.interval(np.atleast_2d(self.returns), confidence)}
+        measure = self._measure(measure)
+        times, values = (np.atleast_2d(getattr(self, name)) for name in (self.clock, measure))
+        named = {} if measure == "returns" else {"measure": np.full(times.shape[1], measure)}
+        return {self.clock: times[0], **curves.interval(values, confidence), **named}
 
-    def plot(self, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
-        """Draw the mean return, in a 95% confidence band for a population. Needs Matplotlib."""
-        return curves.draw(ax, self.summary(), self.clock, label)
+    def plot(
+        self, ax: "Axes | None" = None, label: str | None = None, measure: Measure | None = None
+    ) -> "Axes":
+        """Draw `summary`'s mean, in a 95% confidence band for a population. Needs Matplotlib."""
+        measure = self._measure(measure)
+        return curves.draw(ax, self.summary(measure=measure), self.clock, label, measure)
+
+    def _measure(self, asked: Measure | None) -> Measure:
+        if asked is None:
+            return "returns" if self.episodes[..., -1].all() else "reward_rate"
+        checks.one_of("measure", asked, tuple(curves.MEASURES))
+        return asked
 
     def __repr__(self) -> str:
         reason = f", reason={self.reason!r}" if self.reason else ""

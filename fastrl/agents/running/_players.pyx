@@ -35,7 +35,8 @@ cdef class Player:
     cdef void *ledger_address
     cdef bint by_episodes, masked
     cdef int64_t total, time_limit
-    cdef int64_t[::1] clocks
+    cdef int64_t[::1] clocks, points
+    cdef const int64_t[::1] edges
     cdef double next_report
     cdef size_t breaths
 
@@ -48,15 +49,20 @@ cdef class Player:
         self.by_episodes, self.total = ledger.tally.by_episodes, total
         self.time_limit, self.masked = time_limit, masked
         self.clocks = np.zeros(len(ledger.walkers), np.int64)
+        self.points, self.edges = np.zeros_like(self.clocks), ledger.tally.edges
 
-    cdef inline void count(self, Py_ssize_t agent, bint ended, double earned, int64_t age,
+    cdef inline bint count(self, Py_ssize_t agent, bint ended, double earned, int64_t age,
                            bint cut) noexcept:
+        """Count a step, and say whether it ends a point."""
         self.clocks[agent] += ended or not self.by_episodes
         if ended:
             self.record(self.ledger_address, agent, self.clocks[agent], earned, age, cut)
+        return self.clocks[agent] == self.edges[self.points[agent]]
 
-    cdef inline void close_points(self, Py_ssize_t agent) noexcept:
-        self.record(self.ledger_address, agent, self.clocks[agent], 0.0, 0, 0)
+    cdef inline void close_point(self, Py_ssize_t agent, double unfinished) noexcept:
+        """`unfinished` is the reward of the agent's episodes that are under way."""
+        self.record(self.ledger_address, agent, self.clocks[agent], unfinished, 0, 0)
+        self.points[agent] += 1
 
     cdef inline int breathe(self) except -1:
         self.breaths += 1
@@ -106,7 +112,7 @@ cdef class SinglePlayer(Player):
 
     def play(self, Py_ssize_t agent, int64_t stop, seed):
         """Step one agent until its clock reaches `stop`. `seed` is for the first reset."""
-        cdef bint terminated, truncated, cut, shared = self.clocks.shape[0] > 1
+        cdef bint terminated, truncated, cut, due, shared = self.clocks.shape[0] > 1
         cdef double reward
         cdef int64_t action
         cdef tuple result
@@ -129,11 +135,12 @@ cdef class SinglePlayer(Player):
             truncated |= cut
             self.entries.observe(
                 agent, self.row, vector, reward, terminated, truncated, mask_row(self.mask, 0))
-            self.count(agent, terminated or truncated, self.earned, self.age, cut)
+            due = self.count(agent, terminated or truncated, self.earned, self.age, cut)
             if terminated or truncated:
                 self.age, self.earned = 0, 0.0
+            if due:
+                self.close_point(agent, self.earned)
             self.breathe()
-        self.close_points(agent)
         if self.clocks[agent] == self.total:
             self.drop_episode()
 
@@ -202,7 +209,12 @@ cdef class VectorPlayer(Player):
     cdef object masks_in(self, info):
         if not self.masked:
             return None
-        return masks_of(self.mask_in(info), self.lanes, self.entries.n_actions).copy()
+        masks = self.mask_in(info)
+        if type(masks) is np.ndarray and masks.dtype == object and masks.ndim == 1:
+            # Gymnasium does not stack lists, and has None for each sub-env that gave no info.
+            blank = [False] * self.entries.n_actions
+            masks = [blank if mask is None else mask for mask in masks]
+        return masks_of(masks, self.lanes, self.entries.n_actions).copy()
 
     cdef inline Py_ssize_t enter(self, Py_ssize_t lane) noexcept:
         """Return the lane's agent, with that lane's episode in its mind."""
@@ -227,8 +239,13 @@ cdef class VectorPlayer(Player):
                 self.breathe()
             else:
                 agent += 1
-        for agent in range(self.clocks.shape[0]):
-            self.close_points(agent)
+
+    cdef double earned_in_all_lanes(self) noexcept:
+        cdef Py_ssize_t lane
+        cdef double total = 0.0
+        for lane in range(self.lanes):
+            total += self.earned[lane]
+        return total
 
     def wind_up(self):
         """End the episode of every lane, and leave a lone agent's mind in its own lane."""
@@ -239,7 +256,7 @@ cdef class VectorPlayer(Player):
         cdef Py_ssize_t lane, agent, width = self.reader.n_inputs, playing = 0
         cdef cnp.ndarray actions = cnp.PyArray_ZEROS(1, self.rows.shape, cnp.NPY_INT64, 0)
         cdef cnp.ndarray rewards, ended, stopped
-        cdef bint terminated, truncated, cut
+        cdef bint terminated, truncated, cut, due
         for lane in range(self.lanes):
             if self.phases[lane] == PLAYING:
                 (<int64_t *> actions.data)[lane] = self.entries.act(
@@ -276,12 +293,16 @@ cdef class VectorPlayer(Player):
                 agent, (<int64_t *> rows.data)[lane], <double *> vectors.data + lane * width,
                 (<double *> rewards.data)[lane], terminated, truncated, mask_row(masks, lane))
             self.leave(lane)
-            self.count(agent, terminated or truncated, self.earned[lane], self.ages[lane], cut)
+            due = self.count(
+                agent, terminated or truncated, self.earned[lane], self.ages[lane], cut)
             if terminated or truncated:
                 self.ages[lane], self.earned[lane] = 0, 0.0
                 self.phases[lane] = RESTARTING if self.autoreset == "NextStep" else PLAYING
                 if self.in_rounds:
                     self.phases[lane] = PARKED
+            if due:
+                self.close_point(
+                    agent, self.earned_in_all_lanes() if self.lone else self.earned[lane])
             if self.clocks[agent] == self.total:
                 self.phases[lane] = PARKED
             playing += self.phases[lane] != PARKED

@@ -45,6 +45,7 @@ class OnGpu:
         self._words = tuple(self._layout(self._run))
 
         self._history = [tally.returns, tally.lengths, tally.other_clock]
+        self._history += [] if job.by_episodes else [tally.rates]
         self._stale = [array for array in arrays if id(array) not in map(id, self._history)]
         changed = [job.walkers] if job.evaluating else _arrays(self._run.learner)
         self._lasting = [job.minds, *(array for array in changed if array.flags.writeable)]

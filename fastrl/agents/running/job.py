@@ -72,15 +72,17 @@ class Job:
     def __post_init__(self) -> None:
         clock, self.total, points = self.length
         n_agents, self.by_episodes = len(self.minds), clock == "episodes"
+        point_size = 24 if self.by_episodes else 32
         checks.fits_in_memory(
             f"A run of {n_agents:,} agents with a history of {points:,} points",
-            (24 * points + WALKER.itemsize) * n_agents + 16 * points + self.unpaged,
+            (point_size * points + WALKER.itemsize) * n_agents + 16 * points + self.unpaged,
             "" if self.evaluating else "; ask for fewer with points=",
         )
         returns, lengths = np.empty((n_agents, points)), np.empty((n_agents, points))
         other_clock = np.empty((n_agents, points), np.int64)
+        rates = np.empty((1, 1) if self.by_episodes else (n_agents, points))
         self.tally = Tally(
-            int(self.by_episodes), self.length.edges(), returns, lengths, other_clock
+            int(self.by_episodes), self.length.edges(), returns, lengths, other_clock, rates
         )
         self.walkers = aligned_zeros((n_agents,), WALKER)
 

@@ -60,7 +60,7 @@ class Scouting:
             run,
             learner=scout,
             env=Marked(run.env, trails),
-            tally=Tally(1, no_points, np.zeros(0), np.zeros(0), no_points),
+            tally=Tally(1, no_points, np.zeros(0), np.zeros(0), no_points, np.zeros(0)),
             minds=aligned_zeros((SCOUTS,), MIND),
             walkers=aligned_zeros((SCOUTS,), WALKER),
             lanes=0,
