@@ -1,5 +1,10 @@
 """The CUDA backend: on a GPU if there is one, and otherwise in Numba's simulator."""
 
+import contextlib
+import threading
+from types import SimpleNamespace
+from unittest import mock
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -112,9 +117,51 @@ def test_what_cannot_run_is_refused_with_the_reason():
 
 
 @on_a_device
-def test_too_little_memory_is_refused(monkeypatch):
-    context = gpu.require_cuda().current_context()
+def test_only_a_failed_allocation_refuses_a_job(monkeypatch):
+    cuda, agents = gpu.require_cuda(), fastrl.QLearning(16, 4, n_agents=N_AGENTS)
+    context = cuda.current_context()
     little = context.get_memory_info()._replace(free=1000)
     monkeypatch.setattr(type(context), "get_memory_info", lambda _: little)
-    with pytest.raises(MemoryError, match="GiB of GPU memory"):
-        fastrl.QLearning(16, 4, n_agents=99).learn(lake(), 1, backend="cuda")
+    agents.learn(lake(), 1, backend="cuda")
+
+    before, failure = state_of(agents), cuda.cudadrv.driver.CudaAPIError(2, "out of memory")
+    monkeypatch.setattr(cuda, "device_array", mock.Mock(side_effect=failure))
+    failure.code = 2
+    with pytest.raises(MemoryError, match=f"{N_AGENTS} agents need .* GiB of GPU memory"):
+        agents.learn(lake(), 1, backend="cuda")
+    assert state_of(agents) == before
+    failure.code = 700  # an illegal address
+    with pytest.raises(type(failure)):
+        agents.learn(lake(), 1, backend="cuda")
+
+
+def test_free_memory_counts_what_waits_to_be_freed(monkeypatch):
+    waiting = [300, 200]
+    context = SimpleNamespace(
+        memory_manager=SimpleNamespace(deallocations=waiting),
+        get_memory_info=lambda: SimpleNamespace(free=1000 - sum(waiting)),
+    )
+    cuda = SimpleNamespace(current_context=lambda: context)
+    monkeypatch.setattr(gpu, "require_cuda", lambda: cuda)
+    assert gpu.free_memory() == 1000
+
+
+@on_a_device
+def test_threads_clear_on_the_callers_device_and_are_waited_for(monkeypatch):
+    cuda, events, local = gpu.require_cuda(), [], threading.local()
+    assert gpu.free_memory() > 0
+
+    @contextlib.contextmanager
+    def chosen(device):
+        local.device = device
+        yield
+
+    monkeypatch.setattr(mirror, "_SMALLEST_PIECE", 64)
+    monkeypatch.setattr(gpu, "current_device", lambda: 3)
+    monkeypatch.setattr(gpu, "on_device", chosen)
+    monkeypatch.setattr(gpu, "clear", lambda *_: events.append(local.device))
+    monkeypatch.setattr(cuda, "synchronize", lambda: events.append("wait"))
+    copy = mirror.Mirror([zeros := np.zeros(512, np.uint8)], 4, 1)
+    with copy.with_threads():
+        copy.upload([zeros])
+    assert events == [3] * 8 + ["wait"]

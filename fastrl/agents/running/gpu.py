@@ -1,10 +1,15 @@
 """Finding a GPU, fitting a job to it, and its memory, which Numba's simulator keeps on the host."""
 
+import contextlib
 import ctypes
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba import config
+
+_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 
 
 def require_cuda() -> Any:
@@ -20,16 +25,27 @@ def require_cuda() -> Any:
     return cuda
 
 
-def require_room(size: int, n_agents: int) -> None:
-    """Refuse a job that the device's memory cannot hold."""
+def current_device() -> int:
+    """Return the number of the calling thread's GPU."""
+    return int(getattr(require_cuda().current_context().device, "id", 0))
+
+
+@contextlib.contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """Use a GPU in this thread. A new thread would take the first, whichever its caller chose."""
+    from numba import cuda  # `require_cuda` would claim memory on the first
+
+    with cuda.gpus[device]:
+        yield
+
+
+def free_memory() -> int:
+    """Return the bytes that can be allocated on the calling thread's GPU."""
     context = require_cuda().current_context()
-    if size > context.get_memory_info().free:
-        getattr(context, "deallocations", []).clear()  # Numba frees lazily
-    if size > (free := context.get_memory_info().free):
-        raise MemoryError(
-            f"{n_agents:,} agents need {size / 2**30:,.1f} GiB of GPU memory, "
-            f"but {free / 2**30:,.1f} GiB is free"
-        )
+    # Numba's own memory manager frees lazily. The simulator has none, and a plugin's may not.
+    if pending := getattr(getattr(context, "memory_manager", None), "deallocations", None):
+        pending.clear()
+    return int(min(context.get_memory_info().free, sys.maxsize))  # the simulator's is infinite
 
 
 def grid(n_agents: int) -> tuple[int, int]:
@@ -39,9 +55,21 @@ def grid(n_agents: int) -> tuple[int, int]:
     return -(-n_agents // threads), threads
 
 
-def allocate(size: int) -> tuple[Any, int]:
-    """Return what keeps so many bytes on the device, and their address."""
-    block = require_cuda().device_array(size, np.uint8)
+def allocate(size: int, n_agents: int) -> tuple[Any, int]:
+    """Return what keeps so many bytes on the device, and their address, or raise `MemoryError`.
+
+    Only trying tells whether they fit: pooled memory, or that waiting to be freed, counts as used.
+    """
+    cuda = require_cuda()
+    try:
+        block = cuda.device_array(size, np.uint8)
+    except cuda.cudadrv.driver.CudaAPIError as error:
+        if error.code != _OUT_OF_MEMORY:
+            raise
+        raise MemoryError(
+            f"{n_agents:,} agents need {size / 2**30:,.1f} GiB of GPU memory, "
+            f"but {free_memory() / 2**30:,.1f} GiB is free"
+        ) from None
     simulated = config.ENABLE_CUDASIM
     return block, block.ctypes.data if simulated else block.__cuda_array_interface__["data"][0]
 

@@ -32,10 +32,9 @@ class Mirror:
         self._arrays = _distinct(arrays)
         sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in self._arrays.values())
         *starts, size = accumulate(sizes, initial=0)
-        gpu.require_room(size, n_agents)
-        self._block, first = gpu.allocate(size)
+        self._block, first = gpu.allocate(size, n_agents)
         self._addresses = {key: first + at for key, at in zip(self._arrays, starts, strict=True)}
-        self._device = getattr(self._cuda.current_context().device, "id", 0)
+        self._device = gpu.current_device()
         self._pending: list[Future[None]] = []
 
     def address(self, array: Any) -> int:
@@ -51,6 +50,8 @@ class Mirror:
     def upload(self, arrays: Iterable[Any]) -> None:
         self._start(arrays, _upload)
         self._finish()
+        # Clearing returns before it is done, and another thread's stream need not wait for it.
+        self._cuda.synchronize()
 
     def download(self, arrays: Iterable[Any]) -> None:
         self._finish()
@@ -83,7 +84,7 @@ class Mirror:
         def do_share(thread: int) -> None:
             buffer = buffers.get()
             try:
-                with self._cuda.gpus[self._device]:
+                with gpu.on_device(self._device):
                     for host, address in pieces[thread :: self._threads]:
                         work(host, address, buffer[: host.size])
             finally:
