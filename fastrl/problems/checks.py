@@ -1,17 +1,14 @@
 """Checks of plain arguments, shared by every layer above the core."""
 
 import numbers
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl.problems import limits
+
 LARGEST_COUNT = 2**62
-_CONTAINER_LIMITS = [  # cgroup versions 2 and 1
-    Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
-]
 
 
 def count(name: str, value: Any, least: int = 1, most: int = LARGEST_COUNT) -> int:
@@ -85,21 +82,11 @@ def fits_in_memory(what: str, size: int, advice: str = "") -> None:
     """Refuse at once a job that needs more bytes than the machine can give."""
     if size < 2**26:
         return
-    import psutil
-
-    held = psutil.Process().memory_info().rss
-    free = min(psutil.virtual_memory().available, max(0, _container_limit() - held))
-    if size > free:
+    if size > (free := limits.free_memory()):
         raise MemoryError(
             f"{what} needs {size / 2**30:,.1f} GiB of memory, "
             f"but {free / 2**30:,.1f} GiB is available{advice}"
         )
-
-
-def _container_limit() -> int:
-    """psutil reports the host's memory, and a container that passes its own limit is killed."""
-    limits = (path.read_text().strip() for path in _CONTAINER_LIMITS if os.access(path, os.R_OK))
-    return min((int(limit) for limit in limits if limit != "max"), default=LARGEST_COUNT)
 
 
 def table(name: str, values: Any, writable: bool) -> None:

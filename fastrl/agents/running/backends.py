@@ -1,6 +1,5 @@
 """Choosing how a job runs."""
 
-import os
 from typing import Any, NamedTuple
 
 from fastrl.agents.running.cuda import OnGpu
@@ -12,6 +11,7 @@ from fastrl.problems.compilation import compile_env, spaces_of
 from fastrl.problems.compiled import Compiled
 from fastrl.problems.compiled_env import CompiledEnv
 from fastrl.problems.inspection import NotCompilable
+from fastrl.problems.limits import usable_cores
 from fastrl.problems.mdp import MDP
 from fastrl.problems.spaces import Space
 from fastrl.problems.stepped import Stepped
@@ -78,7 +78,7 @@ def thread_count(threads: Any) -> int:
     """Return the threads asked for, or else the cores that this process may use."""
     if threads is not None:
         return checks.count("threads", threads, most=4096)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 def _fitted(env: Any, space: Any, own: Space) -> Space:
