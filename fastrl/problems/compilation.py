@@ -8,7 +8,7 @@ from gymnasium.wrappers import TimeLimit
 
 from fastrl.problems.compiled import Compiled
 from fastrl.problems.compiled_env import CompiledEnv
-from fastrl.problems.inspection import NotCompilable
+from fastrl.problems.inspection import NotCompilable, step_limit
 from fastrl.problems.mdp import MDP
 from fastrl.problems.sampling import sampler
 from fastrl.problems.translation import translate
@@ -53,6 +53,6 @@ def time_limit_of(env: Any) -> int | None:
     limits = []
     while isinstance(env, Wrapper):
         if isinstance(env, TimeLimit):
-            limits.append(env._max_episode_steps)
+            limits.append(step_limit(env))
         env = env.env
-    return min(limits, default=None)  # type: ignore[type-var]
+    return min(filter(None, limits), default=None)

@@ -1,14 +1,16 @@
-"""Checks that a live env still runs Gymnasium's own code, so that a twin may stand in for it."""
+"""Checks that a live env runs the very code that was ported, so that a twin may stand in for it."""
 
+import functools
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from fastrl.problems import checks
+from fastrl.problems import checks, ported
+from fastrl.problems.digests import digest_of
 
 # Wrappers are named, not imported: a name here can have been rebound to something else.
 _TIME_LIMIT = "gymnasium.wrappers.common.TimeLimit"
@@ -51,14 +53,15 @@ def unwrap(env: Any, *, model_only: bool = False) -> tuple[Any, int | None]:
             raise NotCompilable(f"the wrapper {name} may change the problem")
         if path in _SPECTATORS and not model_only:
             raise NotCompilable(f"the wrapper {name} has to see every step")
-        require_pristine(env)
+        require_pristine(env, model_only=model_only)
         for space in ("observation_space", "action_space"):
-            own = vars(env).get(f"_{space}")
-            if own is not None and own != getattr(env.env, space):
+            own, inner = getattr(env, space, None), getattr(env.env, space, None)
+            if own is not inner and own != inner:
                 raise NotCompilable(f"the wrapper {name} has its own {space}")
         if path == _TIME_LIMIT:
+            limit = step_limit(env) if model_only else _private(env, "_max_episode_steps")
             try:
-                limits.append(checks.count("TimeLimit's limit", vars(env)["_max_episode_steps"]))
+                limits.append(checks.count("TimeLimit's limit", limit))
             except (TypeError, ValueError) as error:
                 raise NotCompilable(str(error)) from None
         env = env.env
@@ -68,17 +71,34 @@ def unwrap(env: Any, *, model_only: bool = False) -> tuple[Any, int | None]:
         raise NotCompilable(f"{name} is not a single Gymnasium env")
     if not model_only and env.render_mode not in _DRAWN_ON_REQUEST:
         raise NotCompilable(f"render_mode={env.render_mode!r} draws every step")
-    if env._np_random is not None and type(env._np_random) is not np.random.Generator:
+    generator = getattr(env, "_np_random", None) if model_only else _private(env, "_np_random")
+    if type(generator) not in (NoneType, np.random.Generator):
         raise NotCompilable(f"{name}.np_random is not a NumPy Generator")
     return env, min(limits, default=None)
 
 
-def require_pristine(layer: Any) -> None:
+def step_limit(wrapper: Any) -> Any:
+    """Return a `TimeLimit`'s limit, or None if unknown. Only `gymnasium.make` makes it public."""
+    if hasattr(wrapper, "_max_episode_steps"):
+        return wrapper._max_episode_steps
+    return getattr(getattr(wrapper, "spec", None), "max_episode_steps", None)
+
+
+def _private(layer: Any, name: str) -> Any:
+    """Return an attribute that Gymnasium does not promise."""
+    if not hasattr(layer, name):
+        raise NotCompilable(f"{type(layer).__name__} has no {name} in Gymnasium {gym.__version__}")
+    return getattr(layer, name)
+
+
+def require_pristine(layer: Any, *, model_only: bool = False) -> None:
     """Raise unless `step` and `reset` of one env or wrapper run only Gymnasium's own code.
 
     This covers every method, property and module-level function that they name, directly or not,
     whether it was replaced on the instance, the class or the module, and whenever that happened.
     Data, such as constants and attributes, is left to the caller.
+
+    Unless `model_only`, it must also be the code that was ported, which a new release may not be.
     """
     cls = type(layer)
     audit = _audits.get(cls)
@@ -86,6 +106,8 @@ def require_pristine(layer: Any) -> None:
         audit = _audits[cls] = _Audit(cls)
     if overridden := vars(layer).keys() & audit.methods:
         raise NotCompilable(f"{cls.__name__}.{min(overridden)} was replaced on the instance")
+    if not model_only and audit.unported:
+        raise NotCompilable(audit.unported)
 
 
 class _Audit:
@@ -113,6 +135,19 @@ class _Audit:
             if function.__code__ is not code:
                 return False
         return list(map(len, self.namespaces)) == self.sizes
+
+    @functools.cached_property
+    def unported(self) -> str | None:
+        """The reason, if some of the code is not known to be that which was ported."""
+        for function, code in self.codes.items():
+            module, name = function.__globals__["__name__"], code.co_qualname
+            if module in ported.WITHOUT_EFFECT:
+                continue
+            if (digest := digest_of(function)) is None:
+                return f"the source of Gymnasium's {name} cannot be read, to check it"
+            if digest not in ported.DIGESTS.get(module, {}).get(name, "").split():
+                return f"{name} in Gymnasium {gym.__version__} is not the code that fastrl ported"
+        return None
 
     def _first_visit(self, owner: Any, namespace: Mapping[str, Any], name: str) -> bool:
         if name not in namespace or (id(owner), name) in self.bindings:

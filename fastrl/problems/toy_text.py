@@ -21,6 +21,7 @@ _TABLE_ENVS = {
 }
 _PLAIN_CONTAINERS = {dict, defaultdict, OrderedDict, list, tuple}
 _ROUNDING = 1e-12
+_UNREADABLE = AssertionError, AttributeError, LookupError, OverflowError, TypeError, ValueError
 
 
 class Table(NamedTuple):
@@ -40,7 +41,7 @@ def require_table(env: Any, *, model_only: bool = False) -> None:
     """
     name = type(env).__name__
     if class_path(type(env)) in _TABLE_ENVS or (model_only and _ancestors(env)):
-        require_pristine(env)
+        require_pristine(env, model_only=model_only)
         if getattr(env, "fickle_passenger", False):
             raise NotCompilable("fickle_passenger=True changes the destination outside the table P")
     elif not model_only:
@@ -62,7 +63,7 @@ def read(env: Any, use_action_mask: bool) -> Table:
         if start.shape != (n_states,):
             raise ValueError(f"initial_state_distrib has shape {start.shape}, not ({n_states},)")
         mask = np.array([env.action_mask(s) for s in range(n_states)]) if use_action_mask else None
-    except (AssertionError, LookupError, OverflowError, TypeError, ValueError) as error:
+    except _UNREADABLE as error:
         raise NotCompilable(f"{name} cannot be read: {error}") from None
 
     probability, next_state, reward, terminated = cells.T
@@ -113,8 +114,8 @@ def _settings(env: Any) -> list[Any]:
     arrays = [np.asarray(env.initial_state_distrib)]
     settings: list[Any] = [_shape(env)]
     if class_path(type(env)) == _TAXI:  # its mask depends on the walls and the stands
-        arrays.append(np.asarray(env.desc))
-        settings.append(repr(env.locs))
+        arrays.append(np.asarray(getattr(env, "desc", ())))
+        settings.append(repr(getattr(env, "locs", None)))
     return settings + [(array.dtype, array.shape, array.tobytes()) for array in arrays]
 
 

@@ -51,9 +51,9 @@ def _mountain_car(env: Any) -> Callable[[int], Any]:
 
 
 def _acrobot(env: Any) -> Callable[[int], Any]:
-    torques = _listed("AcrobotEnv.AVAIL_TORQUE", env.AVAIL_TORQUE)
+    torques = _listed("AcrobotEnv.AVAIL_TORQUE", getattr(env, "AVAIL_TORQUE", None))
     _require_spaces(env, 6, len(torques))
-    if _module(env).pi != math.pi:
+    if _global(env, "pi") != math.pi:
         raise NotCompilable(f"{type(env).__module__}.pi is not π")
     mass_1, mass_2, length = _constants(env, "LINK_MASS_1", "LINK_MASS_2", "LINK_LENGTH_1")
     centre_1, centre_2, moment = _constants(env, "LINK_COM_POS_1", "LINK_COM_POS_2", "LINK_MOI")
@@ -77,7 +77,7 @@ def _blackjack(env: Any) -> Callable[[int], Any]:
     if type(seen) is not spaces.Tuple or tuple(map(_count, seen.spaces)) != blackjack.SHAPE:
         raise NotCompilable(f"BlackjackEnv.observation_space was changed to {seen}")
     _require_actions(env, 2)
-    deck = _listed("Blackjack's deck", _module(env).deck)
+    deck = _listed("Blackjack's deck", _global(env, "deck"))
     if not set(deck.tolist()) <= set(range(1, 11)):
         raise NotCompilable("Blackjack's deck has a card that is not from 1 to 10")
     by_the_book = _flag(env, "sab")
@@ -115,8 +115,8 @@ def _count(space: Any) -> int | None:
     return int(space.n) if type(space) is spaces.Discrete and space.start == 0 else None
 
 
-def _module(env: Any) -> Any:
-    return sys.modules[type(env).__module__]
+def _global(env: Any, name: str) -> Any:
+    return getattr(sys.modules[type(env).__module__], name, None)
 
 
 def _constants(env: Any, *names: str, largest: float = _LARGEST) -> list[float]:
