@@ -3,13 +3,15 @@ import pickle
 import numpy as np
 import pytest
 from gymnasium import spaces
-from numba import njit
+from numba import njit, objmode, typeof
 from numpy.testing import assert_array_equal
 from scipy import stats
 from support import cliff
 
 import fastrl
 from fastrl import CompiledEnv
+from fastrl._core.envs import foreign
+from fastrl.problems.spaces import Space
 
 AFTER, REWARDS, ENDS = fastrl.MDP.from_env(cliff()).outcomes[2:]
 
@@ -136,3 +138,70 @@ def test_a_function_that_was_compiled_anew_is_not_served_from_a_cache():
     reward = 2.0
     pays.recompile()
     assert agent.learn(env_with(pays), episodes=1).returns == 2
+
+
+def draws(rng):
+    return rng.random() + rng.integers(0, 10) + rng.standard_normal()
+
+
+def keep(*things):
+    kept[:] = things
+
+
+compiled_draws, kept = njit(draws), []
+
+
+@njit((typeof(np.random.default_rng()),))
+def draws_in_python(rng):
+    with objmode(total="float64"):
+        keep(rng, rng.random)
+        total = draws(rng) + compiled_draws(rng)
+    return total
+
+
+def test_rng_draws_the_same_numbers_in_objmode_on_every_thread():
+    def returns(step, **options):
+        agents = fastrl.QLearning(48, 4, n_agents=6, seed=0)
+        return agents.learn(env_with(step), episodes=500, **options).returns
+
+    inside = njit(lambda state, action, rng: (0, compiled_draws(rng) + compiled_draws(rng), True))
+    outside = njit(lambda state, action, rng: (0, draws_in_python(rng), True))
+    assert_array_equal(returns(outside, threads=3), returns(inside))
+    assert_array_equal(returns(outside, backend="python"), returns(inside, backend="python"))
+    rng, method = kept
+    assert isinstance(rng, np.random.Generator)
+    with pytest.raises(RuntimeError, match="only during the call"):
+        rng.random()
+    assert 0 <= method() < 1
+
+
+def test_an_exception_in_objmode_ends_the_loan_of_rng():
+    @njit
+    def fails(state, action, rng):
+        with objmode():
+            keep(rng)
+            rng.choice([])
+        return 0, 0.0, True
+
+    with pytest.raises(ValueError, match="cannot be empty"):
+        fastrl.QLearning(48, 4).learn(env_with(fails), 1)
+    with pytest.raises(RuntimeError, match="only during the call"):
+        kept[0].random()
+
+
+def test_rng_in_an_exception_is_harmless():
+    @njit
+    def raises(state, action, rng):
+        if action >= 0:
+            raise ValueError(rng)
+        return 0, 0.0, True
+
+    with pytest.raises(ValueError, match="object") as caught:
+        fastrl.QLearning(48, 4).learn(env_with(raises), 1)
+    with pytest.raises(AttributeError, match="only in an objmode block"):
+        caught.value.args[0].random()
+
+
+def test_a_simulator_that_stays_compiled_pays_nothing_for_objmode():
+    state, space = np.zeros(1, np.int64), Space(48, "observation")
+    assert len(foreign.adapter(step, True, True, state, space, 0, None)) == 1

@@ -1,6 +1,7 @@
 """The CUDA backend: on a GPU if there is one, and otherwise in Numba's simulator."""
 
 import contextlib
+import signal
 import threading
 from types import SimpleNamespace
 from unittest import mock
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from numba import config
 from numpy.testing import assert_array_equal
-from support import TABULAR, cliff, lake, random_mdp, run_python, state_of
+from support import TABULAR, cliff, interrupted, lake, random_mdp, run_python, state_of
 
 import fastrl
 from fastrl.agents.running import gpu, mirror
@@ -165,3 +166,19 @@ def test_threads_clear_on_the_callers_device_and_are_waited_for(monkeypatch):
     with copy.with_threads():
         copy.upload([zeros])
     assert events == [3] * 8 + ["wait"]
+
+
+@on_a_device
+def test_ctrl_c_waits_for_a_launch_which_may_be_compiling(monkeypatch):
+    finished = []
+
+    def launch(*_):
+        signal.raise_signal(signal.SIGINT)
+        finished.append(True)
+
+    kernel = mock.MagicMock()
+    kernel.__getitem__.return_value = launch
+    monkeypatch.setattr("fastrl._core.cuda.kernel_for", lambda _: kernel)
+    with interrupted(lambda: False):
+        fastrl.QLearning(16, 4, n_agents=N_AGENTS).learn(lake(), 1, backend="cuda")
+    assert finished == [True]

@@ -3,13 +3,19 @@
 import contextlib
 import functools
 import hashlib
+import sys
 import types as python_types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import llvmlite
 import llvmlite.binding as llvm
 import numba
+import numpy as np
+
+from fastrl._core.cache import NAME_DIGITS, Cache
+from fastrl._core.interrupts import interrupts_deferred
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,6 +49,7 @@ def kernel(function: Function) -> Function:
 
 
 @functools.cache
+@interrupts_deferred()
 def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
     """Compile one specialisation, or load it from disk, and return Numba's result.
 
@@ -52,28 +59,38 @@ def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
     """
     clone = python_types.FunctionType(function.__code__, function.__globals__, function.__name__)
     identity = f"{build_digest()}{signature}".encode()
-    clone.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity).hexdigest()[:20]}"
+    clone.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity).hexdigest()[:NAME_DIGITS]}"
     dispatcher = numba.njit(nogil=True, error_model="numpy")(clone)
     # The digest does not cover a part from outside the core, so an edit to it would be missed.
     if all(getattr(kind, "cacheable", True) for kind in signature):
+        machine = dispatcher.targetctx.codegen().magic_tuple()  # the CPU and its features
+        build = hashlib.sha256(f"{build_digest()}{machine}".encode()).hexdigest()
         with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
-            dispatcher.enable_caching()
+            dispatcher._cache = Cache(clone, build)
     dispatcher.compile(signature)
     return dispatcher.overloads[signature]
 
 
 @functools.cache
+@interrupts_deferred()
 def function_address(function: Any, signature: tuple[Any, ...]) -> int:
     """Return a C function pointer to one specialisation. It must raise nothing."""
     result = compiled(function, signature)
     return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 
+@interrupts_deferred()
+def inner_address(result: Any) -> int:
+    """Return the address of compiled code by Numba's own convention, which carries exceptions."""
+    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
 @functools.cache
 def build_digest() -> str:
-    """Return a digest of the core's sources, and of the settings that change their code."""
+    """Return a digest of the core's sources, and of the versions and settings that compile them."""
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
     settings = numba.config.BOUNDSCHECK, numba.config.CPU_NAME, llvm.get_host_cpu_name()
-    digest = hashlib.sha256(repr(settings).encode())
+    digest = hashlib.sha256(repr((versions, settings)).encode())
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -11,7 +11,9 @@ from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 from numpy.typing import ArrayLike
 
+from fastrl._core.compiler import inner_address
 from fastrl._core.envs import foreign
+from fastrl._core.interrupts import interrupts_deferred
 from fastrl._core.mind import aligned_zeros
 from fastrl._core.stepping import Indices, Vectors
 from fastrl.problems import checks
@@ -33,10 +35,10 @@ class CompiledEnv:
     - `step(state, action, rng) -> (observation, reward, terminated)` takes a step.
 
     Both change `state` in place. Each agent gets its own copy of it at each call of `learn` or
-    `evaluate`. `rng` is a `numpy.random.Generator` on that agent's stream, valid during the call.
-    An observation is a number, or a tuple or array of the numbers in the space's order. Actions
-    come from a count or a `Discrete` space. `time_limit` truncates episodes, and `action_mask`,
-    `[state, action]`, is always obeyed.
+    `evaluate`. `rng` is a `numpy.random.Generator` on that agent's stream, valid during the call,
+    in `objmode` too. An observation is a number, or a tuple or array of the numbers in the space's
+    order. Actions come from a count or a `Discrete` space. `time_limit` truncates episodes, and
+    `action_mask`, `[state, action]`, is always obeyed.
     """
 
     def __init__(
@@ -60,14 +62,10 @@ class CompiledEnv:
         limit = None if time_limit is None else checks.count("time_limit", time_limit)
         mask = None if action_mask is None else _checked_mask(action_mask, observations, actions)
         first_action = int(actions.gym.start)
-        adapters = [
-            _adapter(name, function, start, observations, first_action, mask)
+        reset_at, step_at = (
+            _adapter_address(name, function, start, observations, first_action, mask)
             for name, function in (("reset", reset), ("step", step))
-        ]
-        addresses = [
-            adapter.library.get_pointer_to_function(adapter.fndesc.llvm_func_name)
-            for adapter in adapters
-        ]
+        )
         n_inputs, as_vector = observations.n_inputs, observations.as_vector
         kind = Vectors(n_inputs) if as_vector else Indices(observations.size)
         vector_offset = -(-start.nbytes // 16) * 16
@@ -78,7 +76,7 @@ class CompiledEnv:
             states = aligned_zeros((n_agents, stride), np.uint8)
             states[:, : start.nbytes] = start.reshape(-1).view(np.uint8)
             layout = states, stride, vector_offset
-            return foreign.Foreign(*addresses, *layout, kind, mask, actions.size)  # type: ignore[call-arg]
+            return foreign.Foreign(reset_at, step_at, *layout, kind, mask, actions.size)
 
         compiled = Compiled(build, limit, as_vector, mask, users_code=True)
         vars(self).update(reset=reset, step=step, state=start, time_limit=limit, action_mask=mask)
@@ -117,9 +115,10 @@ def _checked_mask(action_mask: Any, observations: Space, actions: Space) -> Any:
     return mask
 
 
-def _adapter(
+@interrupts_deferred()
+def _adapter_address(
     name: str, function: Any, state: Any, space: Space, first_action: int, mask: Any
-) -> Any:
+) -> int:
     problem = f"CompiledEnv: {name} must be an @njit function {_FORMS[name]}"
     if not is_jitted(function):
         raise TypeError(f"{problem}, got {function!r:.80}; decorate it with @numba.njit")
@@ -153,7 +152,7 @@ def _adapter(
         _adapters[key] = foreign.adapter(
             function, name == "step", is_index, state, space, first_action, live
         )
-    return _adapters[key]
+    return inner_address(_adapters[key][0])
 
 
 def _is_numbers(kind: Any) -> bool:

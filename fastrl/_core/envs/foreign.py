@@ -4,29 +4,34 @@ The loop reaches it through two function pointers, so the loop stays in the disk
 user's code never enters it. Only the small adapters behind the pointers are compiled afresh.
 """
 
+import contextlib
 import math
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from fastrl._core.compiler import rule
+from fastrl._core.compiler import inner_address, rule
 from fastrl._core.envs.base import Env
-from fastrl._core.mind import MIND, Mind
-from fastrl._core.random import draw, uniform
+from fastrl._core.envs.generator import (
+    GENERATOR,
+    MIND_TYPE,
+    enters_python,
+    generator_of,
+    lent,
+    parent_address,
+)
+from fastrl._core.mind import Mind
 from fastrl._core.refusals import Refused
 from fastrl._core.spans import Span, address_of, span_at, window
 from fastrl._core.stepping import Indices, Vectors
 from fastrl._core.walker import Walker
 
-_MIND = numba.from_dtype(MIND)
 # (mind, address of the state, action, address of the vector) -> (row, reward, terminated)
-ADAPTER = types.Tuple([types.int64, types.float64, types.boolean])(_MIND, *[types.int64] * 3)
-GENERATOR = numba.typeof(np.random.Generator(np.random.SFC64(0)))
+ADAPTER = types.Tuple([types.int64, types.float64, types.boolean])(MIND_TYPE, *[types.int64] * 3)
 
 
 class Foreign(Env):
@@ -55,50 +60,27 @@ class Foreign(Env):
         return window(self.masks, walker.place * self.n_actions, self.n_actions)
 
 
-@intrinsic
-def _call(typing: Any, address: Any, mind: Any, state: Any, action: Any, vector: Any) -> Any:
-    """Call an adapter by Numba's own convention, which unlike C's carries exceptions back."""
+def _caller(lending: bool) -> Any:
+    @intrinsic
+    def call(typing: Any, address: Any, mind: Any, state: Any, action: Any, vector: Any) -> Any:
+        """Call an adapter by Numba's own convention, which unlike C's carries exceptions back."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention, shape = context.call_conv, (ADAPTER.return_type, ADAPTER.args)
-        function = builder.inttoptr(values[0], convention.get_function_type(*shape).as_pointer())
-        status, result = convention.call_function(builder, function, *shape, values[1:])
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return result
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            convention, shape = context.call_conv, (ADAPTER.return_type, ADAPTER.args)
+            kind = convention.get_function_type(*shape).as_pointer()
+            function = builder.inttoptr(values[0], kind)
+            with lent(builder, values[1]) if lending else contextlib.nullcontext():
+                status, result = convention.call_function(builder, function, *shape, values[1:])
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return result
 
-    return ADAPTER.return_type(types.int64, *ADAPTER.args), emit
+        return ADAPTER.return_type(types.int64, *ADAPTER.args), emit
+
+    return call
 
 
-def _draw_half(mind: Mind) -> np.uint32:
-    return np.uint32(draw(mind) >> np.uint64(32))
-
-
-@intrinsic
-def generator_of(typing: Any, mind: Any) -> Any:
-    """Return a `numpy.random.Generator` that draws from the mind's stream."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        generator = cgutils.create_struct_proxy(GENERATOR)(context, builder)
-        kind = context.data_model_manager[GENERATOR].get_type("bit_generator")
-        bits = cgutils.create_struct_proxy(kind)(context, builder)
-        bits.state = bits.state_address = builder.ptrtoint(values[0], bits.state.type)
-        sources = {"uint64": draw, "uint32": _draw_half, "double": uniform}
-        for name, source in sources.items():
-            result = getattr(types, name)
-            shape = ir.FunctionType(context.get_value_type(result), [values[0].type])
-            function = ir.Function(builder.module, shape, builder.module.get_unique_name(name))
-            function.linkage = "internal"
-            body = ir.IRBuilder(function.append_basic_block())
-            inner = context.compile_subroutine(body, source, result(mind)).fndesc
-            body.ret(
-                context.call_internal_no_propagate(body, inner, result(mind), function.args)[1]
-            )
-            setattr(bits, f"fnptr_next_{name}", builder.ptrtoint(function, bits.state.type))
-        generator.bit_generator = bits._getvalue()
-        return generator._getvalue()
-
-    return GENERATOR(mind), emit
+_call, _call_lending = _caller(False), _caller(True)
 
 
 def flatten(value: Any, out: Span, start: int) -> int:
@@ -152,11 +134,35 @@ def adapter(
     space: Any,
     first_action: int,
     live: Any,
-) -> Any:
+) -> list[Any]:
     """Compile a user's function to the `ADAPTER` signature, checking all that it returns.
 
-    `live` says which states have a legal action, if there is a mask.
+    `live` says which states have a legal action, if there is a mask. Of Numba's results the first
+    is to be called, and all are to be kept.
     """
+    form = function, is_step, is_index, state, space, first_action, live
+    plain = _checking(*form, parent_address(lending=False))
+    if not enters_python(plain):  # lending would take as long as a simple step
+        return [plain]
+    inner = _checking(*form, parent_address(lending=True))
+    target = inner_address(inner)
+
+    def lending(mind: Mind, address: int, action: int, vector: int) -> Any:
+        return _call_lending(target, mind, address, action, vector)
+
+    return [_compile(lending), inner]
+
+
+def _checking(
+    function: Any,
+    is_step: bool,
+    is_index: bool,
+    state: Any,
+    space: Any,
+    first_action: int,
+    live: Any,
+    parent: int,
+) -> Any:
     shape, dtype, n_inputs, size = state.shape, state.dtype, space.n_inputs, space.size
     low, counts, as_vector = space.low, space.counts, space.as_vector
     first = int(low[0]) if size else 0
@@ -165,12 +171,11 @@ def adapter(
 
     def adapted(mind: Mind, address: int, action: int, vector: int) -> Any:
         array = numba.carray(_pointer(address), shape, dtype)
+        rng = generator_of(mind, parent)
         if is_step:
-            observation, reward, terminated = function(
-                array, action + first_action, generator_of(mind)
-            )
+            observation, reward, terminated = function(array, action + first_action, rng)
         else:
-            observation, reward, terminated = function(array, generator_of(mind)), 0.0, False
+            observation, reward, terminated = function(array, rng), 0.0, False
         earned = np.float64(reward)
         if not math.isfinite(earned):
             raise Refused("CompiledEnv: a reward must be finite, got {}", earned)
@@ -193,6 +198,10 @@ def adapter(
             raise Refused("CompiledEnv: action_mask allows no action in the live state {}", row)
         return row, earned, bool(terminated)
 
+    return _compile(adapted)
+
+
+def _compile(adapted: Any) -> Any:
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
     return numba.njit(ADAPTER, **options)(adapted).overloads[ADAPTER.args]
 

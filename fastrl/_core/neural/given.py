@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from fastrl._core.interrupts import interrupts_deferred
 from fastrl._core.neural.routines import routine
 from fastrl._core.spans import INT, span_at
 
@@ -18,6 +19,7 @@ MOST_NUMBERS = 4096  # in an observation for `adapter`, which puts them on the s
 
 
 @functools.lru_cache(32)
+@interrupts_deferred()
 def adapter(policy: Any, form: str, shape: tuple[int, ...], dtype: Any, first_action: int) -> Any:
     """Compile a call of an `@njit` policy, whose observation is a "number", "tuple" or "array"."""
     size = int(np.prod(shape))

@@ -10,13 +10,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrl._core.compiler import compiled
+from fastrl._core.compiler import compiled, inner_address
 
 
 def entry_of(result: Any) -> int:
     """Return the address that `call_routine` takes, for a function that Numba has compiled."""
     assert result.signature.return_type == types.float64
-    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+    return inner_address(result)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastrl._core.interrupts import interrupts_deferred
 from fastrl._core.parts import Part, layout
 from fastrl._core.tabular.greedy import Greedy
 from fastrl._core.tabular.one_step import Tabular
@@ -31,8 +32,9 @@ class OnGpu:
             raise ValueError(f'backend="cuda" runs only tabular agents, not {job.name}')
         if job.in_order:
             raise ValueError('backend="cuda" cannot update one shared table in order')
-        gpu.require_cuda()
-        from fastrl._core.cuda import gather, kernel_for
+        with interrupts_deferred():  # these load Numba's CUDA compiler
+            gpu.require_cuda()
+            from fastrl._core.cuda import gather, kernel_for
 
         kind, tally, n_agents = self._run._numba_type_, job.tally, len(job.minds)
         with warnings.catch_warnings():
@@ -101,7 +103,8 @@ class OnGpu:
             return mirror.download(self._history)
         for array, point in itertools.product(self._history, points):
             first = mirror.address(array) + point * array.itemsize
-            self._gather(mirror.address(column), first, len(column), array.strides[0])
+            with interrupts_deferred():
+                self._gather(mirror.address(column), first, len(column), array.strides[0])
             mirror.download([column])
             array[:, point] = column.view(array.dtype)
 
@@ -109,7 +112,8 @@ class OnGpu:
         """Run the kernel, and say whether any agent may not have its episodes yet."""
         status, address = self._status, self._mirror.address(self._status)
         gpu.clear(address, status.nbytes)
-        self._kernel(self._words, len(self._job.minds), steps, episodes, address)
+        with interrupts_deferred():  # a kernel is compiled at its first launch
+            self._kernel(self._words, len(self._job.minds), steps, episodes, address)
         gpu.read(address, status)
         if status[0]:
             self._mirror.download([self._job.minds])
