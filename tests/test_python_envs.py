@@ -74,7 +74,7 @@ def test_tuples_come_batched_from_a_vector_env():
     assert agent.q[agent.encode((20, 10, 0)), 1] < -0.5
 
 
-def test_a_population_takes_turns_on_a_single_env():
+def test_a_population_on_a_single_env_matches_the_fused_loop():
     stepped, fused = (fastrl.Sarsa.for_env(cliff(), n_agents=3, seed=0) for _ in "ab")
     history = stepped.learn(cliff(30), steps=1000, backend="python", callback=lambda *_: False)
     assert_array_equal(history.returns, fused.learn(cliff(30), steps=1000).returns)
@@ -152,3 +152,23 @@ def test_taxis_mask_is_kept_when_the_same_env_is_stepped():
     agent.learn(env, steps=50_000)
     agent.learn(env, steps=10, backend="python")
     assert all(env.unwrapped.action_mask(row)[action] for row, action in enumerate(agent.policy))
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("form", [list, tuple])
+def test_masks_may_be_lists_on_a_vector_env(form, mode):
+    class Listing(Chain):
+        def reset(self, **options):
+            place, info = super().reset(**options)
+            return place, {"action_mask": form(info["action_mask"].tolist())}
+
+        def step(self, action):
+            *outcome, info = super().step(action)
+            return *outcome, {"action_mask": form(info["action_mask"].tolist())}
+
+    env = SyncVectorEnv([lambda n=n: Listing(n) for n in range(3)], autoreset_mode=mode)
+    listed, plain = (fastrl.QLearning(4, 4, use_action_mask=True, seed=0) for _ in "ab")
+    listed.learn(env, 100)
+    plain.learn(chains(mode), 100)
+    assert_array_equal(listed.q, plain.q)
+    assert_array_equal(listed.evaluate(env, 3), [1, 2, 3])

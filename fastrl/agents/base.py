@@ -18,6 +18,7 @@ from fastrl.agents.history import History
 from fastrl.agents.running import backends
 from fastrl.agents.running.job import NO_LIMIT, Job, Length, length_of
 from fastrl.agents.running.progress import progress_bar
+from fastrl.agents.running.supply import Supply
 from fastrl.agents.state import AgentState, fixed
 from fastrl.agents.stepping._cohorts import chosen
 from fastrl.problems import checks
@@ -62,9 +63,11 @@ class Agent(AgentState):
         **keywords: Options.kwargs,
     ) -> Made:
         """Build an agent, with the constructor's options, for the spaces of a Gymnasium env, a
-        vector env, an `MDP` or a `CompiledEnv`.
+        vector env, an `MDP` or a `CompiledEnv`, or of what a function that makes envs returns.
         """
-        return cls(*spaces_of(env), *arguments, **keywords)
+        with Supply(env) as supply:
+            spaces = spaces_of(supply.first)
+        return cls(*spaces, *arguments, **keywords)
 
     def learn(
         self,
@@ -76,45 +79,25 @@ class Agent(AgentState):
         backend: Backend = "auto",
         threads: int | None = None,
         progress: bool = False,
-        callback: Callable[[Self, History], bool | None] | None = None,
+        callback: Callable[[Self, History], object] | None = None,
     ) -> History:
         """Train each agent for so many `steps` or `episodes`, starting with a new episode.
 
         Args:
-            env: A Gymnasium env or vector env, an `MDP` or a `CompiledEnv`.
+            env: A Gymnasium env or vector env, an `MDP` or a `CompiledEnv`, or a function that
+                makes one. Where it is stepped in Python, each agent has its own.
             points: The length of the history: by default 100 for `steps`, else one an episode.
             backend: "auto" compiles the env if that is provably the same problem, and otherwise
                 steps it. "compiled" and "cuda" raise with the reason if they cannot run it.
             threads: For a population; by default, the cores that this process may use.
             progress: Show a progress bar if the run lasts.
             callback: Called with the agent and the history so far at the end of each point.
-                Returning True stops the run.
+                Returning True, and nothing else, stops the run.
         """
         length = length_of(steps, episodes, points)
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be a function (agent, history), got {callback!r}")
-        venue = self._venue(env, backend)
-        model = venue.compiled
-        if episodes is not None and model and not (model.can_terminate or model.time_limit):
-            raise ValueError(
-                "episodes= would never be reached, as this env has no terminating outcome and no "
-                "time limit; give it one, or use steps="
-            )
-
-        with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
-            job = self._job(self._minds, self._learner, length, threads)
-            job.report, job.scout = report, self._scout(venue)
-            job.in_order = self._shares_table
-            with contextlib.closing(venue.runner(job)) as runner:
-                self._learning_in(venue)
-                for point in range(1 if callback else length.points, length.points + 1):
-                    runner.run_until(int(job.tally.edges[point - 1]))
-                    history = self._history(job, point, venue)
-                    if callback and callback(self, history):
-                        break
-            if report:
-                report(job.tally.edges[point - 1])
-        return history
+        with Supply(env, self._minds) as supply:
+            venue = self._venue(supply.first, backend)
+            return self._learn(supply, venue, length, threads, progress, callback)
 
     def evaluate(
         self,
@@ -132,24 +115,23 @@ class Agent(AgentState):
         Episodes are cut, with a warning, after `max_steps`: 10,000 if the env has no time limit.
         """
         total = checks.count("episodes", episodes)
-        venue = self._venue(env, backend)
-        own_limit = venue.compiled.time_limit if venue.compiled else time_limit_of(env)
-        limit = NO_LIMIT if own_limit else ENDLESS_EPISODE
-        if max_steps is not None:
-            limit = checks.count("max_steps", max_steps)
+        asked = None if max_steps is None else checks.count("max_steps", max_steps)
         minds = self._bystanders()
         if seed is None:
             minds["rng_counter"] ^= np.uint64(2**63)
         else:
             seeds = np.random.SeedSequence(checks.count("seed", seed, 0, 2**256), spawn_key=(1,))
             seed_streams(minds, seeds, np.arange(self._count))
+            minds["steps"] = 0  # which count towards an env's seed
 
-        job = self._job(
-            minds, lambda _: self._greedy_in(venue), length_of(None, total, None), threads
-        )
-        job.time_limit, job.evaluating = limit, True
-        with contextlib.closing(venue.runner(job)) as runner:
-            runner.run_until(total)
+        with Supply(env, minds) as supply:
+            venue, length = self._venue(supply.first, backend), length_of(None, total, None)
+            own_limit = venue.compiled.time_limit if venue.compiled else time_limit_of(venue.env)
+            limit = asked or (NO_LIMIT if own_limit else ENDLESS_EPISODE)
+            job = self._job(minds, lambda _: self._greedy_in(venue), length, supply, threads)
+            job.time_limit, job.evaluating = limit, True
+            with contextlib.closing(venue.runner(job)) as runner:
+                runner.run_until(total)
         if limit < (own_limit or NO_LIMIT) and (cut := job.walkers["cut"].sum()):
             warnings.warn(
                 f"{cut} of {total * self._count} episodes were cut after {limit} steps, so their "
@@ -211,12 +193,47 @@ class Agent(AgentState):
 
     # The rest is plumbing.
 
-    def _job(self, minds: Any, learner: Any, length: Length, threads: Any) -> Job:
+    def _learn(
+        self,
+        supply: Supply,
+        venue: backends.Venue,
+        length: Length,
+        threads: int | None,
+        progress: bool,
+        callback: Callable[[Self, History], object] | None,
+        python_policy: bool = False,
+    ) -> History:
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function (agent, history), got {callback!r}")
+        model = venue.compiled
+        if length.clock == "episodes" and model and not (model.can_terminate or model.time_limit):
+            raise ValueError(
+                "episodes= would never be reached, as this env has no terminating outcome and no "
+                "time limit; give it one, or use steps="
+            )
+
+        with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
+            job = self._job(self._minds, self._learner, length, supply, threads)
+            job.report, job.scout = report, self._scout(venue)
+            job.in_order, job.python_policy = self._shares_table, python_policy
+            with contextlib.closing(venue.runner(job)) as runner:
+                self._learning_in(venue)
+                for point in range(length.points if callback is None else 1, length.points + 1):
+                    runner.run_until(int(job.tally.edges[point - 1]))
+                    history = self._history(job, point, venue)
+                    answer = None if callback is None else callback(self, history)
+                    if answer is True or answer is np.True_:
+                        break
+            if report:
+                report(job.tally.edges[point - 1])
+        return history
+
+    def _job(self, minds: Any, learner: Any, length: Length, supply: Supply, threads: Any) -> Job:
         def handle(learner: Learner) -> Handle:
             return self._handle(learner, minds)
 
         cores = backends.thread_count(threads)
-        written = minds["steps"][0] or self._options.get("initial_q") is not None
+        written = self._minds["steps"][0] or self._options.get("initial_q") is not None
         unpaged = 0 if written else self._nbytes
         return Job(
             self._name,
@@ -224,6 +241,7 @@ class Agent(AgentState):
             learner,
             handle,
             length,
+            supply,
             light=self._light,
             longest_chunk=self._longest_chunk,
             threads=cores,

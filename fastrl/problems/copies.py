@@ -18,7 +18,6 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-from gymnasium import Env
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
@@ -67,11 +66,17 @@ def maker_of(env: Any) -> Callable[[], Any]:
     return load
 
 
-def base_envs(env: Any) -> list[Any]:
-    """Return the env under any wrappers, and likewise its sub-envs in this process."""
-    base = getattr(env, "unwrapped", env)
-    parts = getattr(base, "envs", ()) if isinstance(base, VectorEnv) else ()
-    return [base, *(each for part in parts for each in base_envs(part))]
+def layers_of(env: Any) -> list[Any]:
+    """Return an env and all that it holds: the envs that it wraps, and its sub-envs."""
+    layers, seen = [env], {id(env)}
+    for layer in layers:
+        attributes = getattr(layer, "__dict__", {})
+        parts = attributes.get("envs") if isinstance(layer, VectorEnv) else None
+        for part in (*attributes.values(), *(parts if isinstance(parts, list) else ())):
+            if _is_env(part) and id(part) not in seen:
+                seen.add(id(part))
+                layers.append(part)
+    return layers
 
 
 def _make(factory: Any) -> Any:
@@ -80,20 +85,23 @@ def _make(factory: Any) -> Any:
         return env
     if is_factory(env) or not hasattr(env, "step"):
         raise TypeError(f"env is a function, so it must return an env, got {env!r:.80}")
-    for base in base_envs(env):
-        if _made.get(id(base)) is base:
+    for layer in layers_of(env):
+        if _made.get(id(layer)) is layer:
             raise ValueError(
                 "env is a function, so it must make a new env at each call, but it gave the same "
-                f"{type(base).__name__} twice"
+                f"{type(layer).__name__} twice"
             )
-        if hasattr(base, "__weakref__"):
-            _made[id(base)] = base
+        if hasattr(layer, "__weakref__") and (
+            layer is env or layer is getattr(env, "unwrapped", env)
+        ):
+            _made[id(layer)] = layer
     return env
 
 
 def _refusal(env: Any, error: Exception) -> TypeError:
+    name = type(getattr(env, "unwrapped", env)).__name__
     return TypeError(
-        f"each agent or run needs an env of its own, but this {type(base_envs(env)[0]).__name__} "
+        f"each agent, and each run under way, needs an env of its own, but this {name} "
         f"cannot be copied ({error}); as env, give a function that makes one, such as "
         "lambda: gymnasium.make(...)"
     )
@@ -200,7 +208,12 @@ def _shared(index: int) -> None:
 
 
 def _is_env(obj: Any) -> bool:
-    return isinstance(obj, Env | VectorEnv)
+    return _has_env_methods(type(obj))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(1024)
+def _has_env_methods(cls: type) -> bool:
+    return hasattr(cls, "step") and hasattr(cls, "reset")
 
 
 def _is_global(obj: Any) -> bool:

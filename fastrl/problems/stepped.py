@@ -25,8 +25,9 @@ class Stepped:
 
     def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
+            self._records = np.zeros(1, MIND), np.zeros(1, WALKER)
             seed_streams(self._records[0], np.random.SeedSequence(seed), np.zeros(1, int))
-            self._env, self._records[1][:] = self._compiled.build(1), np.zeros(1, WALKER)
+            self._env, self._out = self._compiled.build(1), np.zeros_like(self._out)
         _reset(self._env, *self._records, self._out)
         self._age = 0
         return self._observed()

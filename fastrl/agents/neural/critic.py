@@ -20,7 +20,8 @@ from fastrl.agents.neural.base import Activation, NeuralAgent, Optimizer, Rate
 from fastrl.agents.neural.observations import Reading
 from fastrl.agents.neural.policies import GivenPolicy
 from fastrl.agents.running import backends
-from fastrl.agents.running.job import Setting
+from fastrl.agents.running.job import Setting, length_of
+from fastrl.agents.running.supply import Supply
 from fastrl.problems import checks
 from fastrl.problems.compilation import spaces_of
 
@@ -44,7 +45,7 @@ class SarsaCritic(NeuralAgent):
         gamma: The discount, from 0 to 1.
         optimizer: "adam" or "sgd".
         target_sync: If given, q(s′, a′) comes from a copy that is refreshed every so many updates.
-        seed: For the first weights, and for the envs of `learn`.
+        seed: For the first weights, and for what the envs and a Python policy draw in `learn`.
         batch_size: Fresh transitions in each update that `learn` makes.
         dtype: float32 or float64.
         n_agents: The size of a population, which adds a leading axis to every result.
@@ -130,7 +131,7 @@ class SarsaCritic(NeuralAgent):
         backend: Backend = "auto",
         threads: int | None = None,
         progress: bool = False,
-        callback: Callable[[Self, History], bool | None] | None = None,
+        callback: Callable[[Self, History], object] | None = None,
     ) -> History:
         """Follow `policy(observation) -> action` in an env, and fit its action values.
 
@@ -142,24 +143,18 @@ class SarsaCritic(NeuralAgent):
             raise TypeError(
                 f"policy must be a function (observation) -> action, got {policy!r:.80}"
             )
-        reading, is_fused = self._reading_of(env), self._venue(env, backend).backend == "compiled"
-        given = GivenPolicy(policy, reading, self._actions, is_fused)
-        cores = backends.thread_count(threads)
-        token = _lesson.set((reading, given))
-        try:
-            with given.errors_raised():
-                return super().learn(
-                    env,
-                    steps,
-                    episodes=episodes,
-                    points=points,
-                    backend=backend,
-                    threads=cores if given.is_compiled else 1,
-                    progress=progress,
-                    callback=callback,
-                )
-        finally:
-            _lesson.reset(token)
+        length = length_of(steps, episodes, points)
+        with Supply(env, self._minds) as supply:
+            reading, venue = self._reading_of(supply.first), self._venue(supply.first, backend)
+            given = GivenPolicy(policy, reading, self._actions, venue.backend == "compiled")
+            token = _lesson.set((reading, given))
+            try:
+                with given.errors_raised():
+                    return self._learn(
+                        supply, venue, length, threads, progress, callback, not given.is_compiled
+                    )
+            finally:
+                _lesson.reset(token)
 
     def _reading_of(self, env: Any) -> Reading:
         """The critic knows only its number of inputs, so each env's space is read anew."""

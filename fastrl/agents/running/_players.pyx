@@ -30,7 +30,7 @@ cdef class Player:
     cdef Entries entries
     cdef Reader reader
     cdef Decoder decoder
-    cdef object env, ledger, report
+    cdef object ledger
     cdef record_t record
     cdef void *ledger_address
     cdef bint by_episodes, masked
@@ -40,10 +40,11 @@ cdef class Player:
     cdef double next_report
     cdef size_t breaths
 
-    def __init__(self, env, Entries entries, Reader observations, actions, ledger, total,
-                 time_limit, masked, report):
-        self.env, self.entries, self.reader = env, entries, observations
-        self.decoder, self.ledger, self.report = Decoder(actions), ledger, report
+    def __init__(self, Entries entries, Reader observations, actions, ledger, total, time_limit,
+                 masked):
+        self.entries, self.reader = entries, observations
+        self.decoder, self.ledger = Decoder(actions), ledger
+        self.next_report = monotonic() + REPORT_SECONDS
         self.record = <record_t> <intptr_t> stepping.record_address(ledger)
         self.ledger_address = <void *> <intptr_t> ledger.address
         self.by_episodes, self.total = ledger.tally.by_episodes, total
@@ -64,13 +65,13 @@ cdef class Player:
         self.record(self.ledger_address, agent, self.clocks[agent], unfinished, 0, 0)
         self.points[agent] += 1
 
-    cdef inline int breathe(self) except -1:
+    cdef inline int breathe(self, report) except -1:
         self.breaths += 1
         if self.breaths % 16 == 0:  # an env in Python checks for itself, but one in C may not
             PyErr_CheckSignals()
-        if self.report is not None and monotonic() > self.next_report:
+        if monotonic() > self.next_report:
+            report(np.mean(self.clocks))
             self.next_report = monotonic() + REPORT_SECONDS
-            self.report(np.mean(self.clocks))
         return 0
 
     cdef object mask_in(self, info):
@@ -102,55 +103,60 @@ cdef inline tuple _from_step(result):
 
 
 @cython.final
-cdef class SinglePlayer(Player):
-    """One env. The agents of a population take turns, and hand it over between episodes."""
+cdef class Seat:
+    """An agent's env, and where the agent stands in it. `seed` is for the first reset."""
 
+    cdef object env, seed, mask
     cdef cnp.ndarray vector
-    cdef object mask
     cdef int64_t row, age
     cdef double earned
 
-    def play(self, Py_ssize_t agent, int64_t stop, seed):
-        """Step one agent until its clock reaches `stop`. `seed` is for the first reset."""
-        cdef bint terminated, truncated, cut, due, shared = self.clocks.shape[0] > 1
+    def __init__(self, env, seed):
+        self.env, self.seed = env, seed
+
+
+@cython.final
+cdef class SinglePlayer(Player):
+    """An env for each agent."""
+
+    def play(self, Py_ssize_t agent, Seat seat, int64_t stop, report):
+        """Step one agent until its clock reaches `stop`."""
+        cdef bint terminated, truncated, cut, due
         cdef double reward
         cdef int64_t action
         cdef tuple result
-        if self.vector is None:
-            self.vector = np.zeros(self.reader.n_inputs)
-        cdef double *vector = <double *> self.vector.data
-        step, reset = self.env.step, self.env.reset
-        while self.clocks[agent] < (self.total if shared and self.age else stop):
-            if self.age == 0:
-                result = _from_reset(reset() if seed is None else reset(seed=seed))
-                self.look(result[0], result[1])
-                seed = None
-            action = self.entries.act(agent, self.row, vector, mask_row(self.mask, 0))
+        if seat.vector is None:
+            seat.vector = np.zeros(self.reader.n_inputs)
+        cdef double *vector = <double *> seat.vector.data
+        step, reset = seat.env.step, seat.env.reset
+        while self.clocks[agent] < stop:
+            if seat.age == 0:
+                result = _from_reset(reset() if seat.seed is None else reset(seed=seat.seed))
+                self.look(seat, result[0], result[1])
+                seat.seed = None
+            action = self.entries.act(agent, seat.row, vector, mask_row(seat.mask, 0))
             result = _from_step(step(self.decoder.decode(action)))
             reward, terminated = read_reward(result[1]), read_flag("terminated", result[2])
             truncated = read_flag("truncated", result[3])
-            self.look(result[0], result[4])
-            self.age, self.earned = self.age + 1, self.earned + reward
-            cut = self.age == self.time_limit and not (terminated or truncated)
+            self.look(seat, result[0], result[4])
+            seat.age, seat.earned = seat.age + 1, seat.earned + reward
+            cut = seat.age == self.time_limit and not (terminated or truncated)
             truncated |= cut
             self.entries.observe(
-                agent, self.row, vector, reward, terminated, truncated, mask_row(self.mask, 0))
-            due = self.count(agent, terminated or truncated, self.earned, self.age, cut)
+                agent, seat.row, vector, reward, terminated, truncated, mask_row(seat.mask, 0))
+            due = self.count(agent, terminated or truncated, seat.earned, seat.age, cut)
             if terminated or truncated:
-                self.age, self.earned = 0, 0.0
+                seat.age, seat.earned = 0, 0.0
             if due:
-                self.close_point(agent, self.earned)
-            self.breathe()
-        if self.clocks[agent] == self.total:
-            self.drop_episode()
+                self.close_point(agent, seat.earned)
+            self.breathe(report)
+        if seat.mask is not None:
+            seat.mask = seat.mask.copy()  # other envs may write into the same array
 
-    def drop_episode(self):
-        self.age, self.earned = 0, 0.0
-
-    cdef inline int look(self, observation, info) except -1:
-        self.row = self.reader.read(observation, <double *> self.vector.data)
+    cdef inline int look(self, Seat seat, observation, info) except -1:
+        seat.row = self.reader.read(observation, <double *> seat.vector.data)
         if self.masked:
-            self.mask = self.entries.read_mask(self.mask_in(info))
+            seat.mask = self.entries.read_mask(self.mask_in(info))
         return 0
 
 
@@ -179,13 +185,13 @@ cdef class VectorPlayer(Player):
     cdef bint lone, in_rounds
     cdef str autoreset
     cdef cnp.ndarray episodes, minds, rows, vectors
-    cdef object masks
+    cdef object env, masks
     cdef int64_t[::1] ages
     cdef double[::1] earned
     cdef uint8_t[::1] phases
 
-    def start(self, Py_ssize_t lanes, str autoreset, bint in_rounds, seed):
-        self.lanes, self.autoreset, self.in_rounds = lanes, autoreset, in_rounds
+    def start(self, env, Py_ssize_t lanes, str autoreset, bint in_rounds, seed):
+        self.env, self.lanes, self.autoreset, self.in_rounds = env, lanes, autoreset, in_rounds
         self.minds, self.lone = self.entries.handle.minds, self.clocks.shape[0] == 1
         self.episodes = np.zeros(lanes, MIND)
         self.episodes["lane"] = np.arange(lanes)
@@ -230,13 +236,13 @@ cdef class VectorPlayer(Player):
     cdef inline Episode *episode(self, cnp.ndarray minds, Py_ssize_t index) noexcept:
         return <Episode *> (minds.data + index * minds.strides[0] + self.episode_offset)
 
-    def play(self, int64_t stop):
+    def play(self, int64_t stop, report):
         """Step until every agent's clock has reached `stop`."""
         cdef Py_ssize_t agent = 0
         while agent < self.clocks.shape[0]:
             if self.clocks[agent] < stop:
                 self.take_step()
-                self.breathe()
+                self.breathe(report)
             else:
                 agent += 1
 

@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from gymnasium.vector import VectorEnv
+
 from fastrl.agents.running.cuda import OnGpu
 from fastrl.agents.running.fused import Fused
 from fastrl.agents.running.job import Job, Runner
-from fastrl.agents.running.stepped import OnPythonEnv
+from fastrl.agents.running.stepped import OnSingleEnvs, OnVectorEnv
 from fastrl.problems import checks
 from fastrl.problems.compilation import compile_env, spaces_of
 from fastrl.problems.compiled import Compiled
@@ -32,7 +34,8 @@ class Venue(NamedTuple):
 
     def runner(self, job: Job) -> Runner:
         if self.compiled is None or self.backend == "python":
-            return OnPythonEnv(job, *self.in_python())
+            kind = OnVectorEnv if isinstance(self.env, VectorEnv) else OnSingleEnvs
+            return kind(job, *self.in_python())
         if self.backend == "cuda":
             return OnGpu(job, self.compiled)
         return Fused(job, self.compiled)

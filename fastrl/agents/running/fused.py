@@ -3,12 +3,14 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from numba import int64
 
 from fastrl._core.compiler import compiled
 from fastrl._core.loop import Run, advance
+from fastrl.agents.running.generators import Generators, key_of, spaces_in
 from fastrl.agents.running.job import NO_LIMIT, Job, Setting, steps_taken
 from fastrl.agents.running.scouting import Scouting
 from fastrl.problems.compiled import Compiled
@@ -42,12 +44,14 @@ class Fused:
     def __init__(self, job: Job, env: Compiled) -> None:
         self._job, n_agents = job, len(job.minds)
         quick = job.light and not env.users_code
-        threads = 1 if job.in_order else min(job.threads, n_agents)
+        threads = 1 if job.in_order or job.python_policy else min(job.threads, n_agents)
         if quick and not job.by_episodes:
             threads = max(1, min(threads, n_agents * job.total // _LEAST_STEPS_A_THREAD))
         share = -(-n_agents // threads)
         if job.in_order:
             lanes, block = 0, n_agents
+        elif job.python_policy:
+            lanes, block = 1, 1
         else:
             lanes = _LANES if quick and share >= 4 else 1
             block = min(share, max(1, share // (8 * lanes)) * lanes, _LARGEST_BLOCK if quick else 8)
@@ -62,6 +66,8 @@ class Fused:
         self._run = build_run(job, env, setting, lanes, lanes > 0 and not env.users_code)
         self._advance = compiled(advance, (self._run._numba_type_, *[int64] * 5)).entry_point
         self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
+        if job.python_policy:
+            self._advance = _with_generators(self._advance, job)
         self._stopped = threading.Event()
         scouted = env.foreseeable and n_agents == 1 and job.scout is not None
         self._scouts = Scouting(job, self._run) if scouted else None
@@ -127,6 +133,17 @@ class Fused:
         if self._job.report:
             sample = self._job.walkers[:: 1 + len(self._job.walkers) // 1000]
             self._job.report(self._job.mean_clock(sample))
+
+
+def _with_generators(advance_one: Callable[..., int], job: Job) -> Callable[..., int]:
+    spaces = spaces_in(job.supply.first)
+    generators = [Generators(key_of(mind), spaces) for mind in job.minds]
+
+    def advance(run: Run, worker: int, agent: int, *rest: int) -> int:
+        with generators[agent]:
+            return advance_one(run, worker, agent, *rest)
+
+    return advance
 
 
 def _take(queue: deque[tuple[int, int]]) -> tuple[int, int] | None:

@@ -12,6 +12,7 @@ from fastrl._core.mind import aligned_zeros
 from fastrl._core.stepping import Handle
 from fastrl._core.walker import WALKER, Tally
 from fastrl.agents.faults import error_for
+from fastrl.agents.running.supply import Supply
 from fastrl.problems import checks
 
 NO_LIMIT = 2**62
@@ -59,11 +60,13 @@ class Job:
     learner: Callable[[Setting], Learner]
     handle: Callable[[Learner], Handle]
     length: Length
+    supply: Supply
     time_limit: int = NO_LIMIT  # on top of the env's own
     evaluating: bool = False
     in_order: bool = False  # the agents share a table
     light: bool = False  # a step takes nanoseconds, so agents gain by taking turns
     longest_chunk: int = NO_LIMIT  # steps, where cheap ones can turn dear without warning
+    python_policy: bool = False  # which may draw from the global generators, in any env
     scout: Learner | None = None  # see `_core.scouts`
     threads: int = 1
     unpaged: int = 0  # bytes that the agents have been promised, and are about to touch

@@ -1,96 +1,120 @@
 """Running agents on an environment that is stepped in Python."""
 
-import random
+import copy
 from typing import Any
-from weakref import WeakValueDictionary
 
-import numpy as np
 from gymnasium.vector import VectorEnv
 
 from fastrl._core.stepping import Ledger
-from fastrl.agents.running._players import SinglePlayer, VectorPlayer
+from fastrl.agents.running._players import Seat, SinglePlayer, VectorPlayer
+from fastrl.agents.running.generators import Generators, key_of, seed_for, seed_workers, spaces_in
 from fastrl.agents.running.job import Job, Setting
 from fastrl.agents.stepping._entries import Entries
 from fastrl.problems.spaces import Space
-
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
-_users: WeakValueDictionary[int, "OnPythonEnv"] = WeakValueDictionary()  # of each env, the latest
+from fastrl.problems.stepped import Stepped
 
 
-class OnPythonEnv:
-    _last_agent: int  # to have played
+class _OnPythonEnv:
+    _generators: Generators  # those in use
+
+    def __init__(self, job: Job, env: Any) -> None:
+        self._job, self._env = job, env
+        self._entries = Entries(job.handle(job.learner(Setting())), job.name)
+
+    def _end_episodes(self) -> None:
+        for agent in range(len(self._job.minds)):
+            self._entries.interrupt(agent)
+
+    def _arguments(self, observations: Space, actions: Space, masked: bool) -> tuple[Any, ...]:
+        job = self._job
+        rest = Ledger(job.tally, job.walkers), job.total, job.time_limit, masked
+        return self._entries, observations, actions, *rest
+
+    def _breathe(self, clock: float) -> None:
+        self._generators.make_way()
+        if self._job.report:
+            self._job.report(clock)
+
+
+class OnSingleEnvs(_OnPythonEnv):
+    """Each agent has an env and generators of its own, from its first step to its last."""
 
     def __init__(
         self, job: Job, env: Any, observations: Space, actions: Space, masked: bool
     ) -> None:
-        self._job, n_agents = job, len(job.minds)
-        lanes = env.num_envs if isinstance(env, VectorEnv) else None
-        if lanes is not None and n_agents not in (1, lanes):
-            raise ValueError(
-                f"a population of {n_agents} needs a vector env with num_envs={n_agents}, "
-                f"or a single env to take turns on; got num_envs={lanes}"
-            )
-        own = Entries(job.handle(job.learner(Setting())), job.name)
-        self._entries = own
-        if lanes is not None and lanes != n_agents:
-            self._entries = Entries(job.handle(job.learner(Setting(lanes))), job.name)
-        for agent in range(n_agents):
-            own.interrupt(agent)
-
-        ledger = Ledger(job.tally, job.walkers)
-        limits = job.total, job.time_limit
-        self._player = (SinglePlayer if lanes is None else VectorPlayer)(
-            env, self._entries, observations, actions, ledger, *limits, masked, job.report
-        )
-        self._lanes, self._autoreset = lanes or 1, _autoreset_mode(env) if lanes else ""
-        self._env = getattr(env, "unwrapped", env)
-        self._take_env()
+        super().__init__(job, env)
+        if not isinstance(env, Stepped):
+            job.supply.prepare(len(job.minds))
+        self._end_episodes()
+        self._player = SinglePlayer(*self._arguments(observations, actions, masked))
+        self._seats: dict[int, tuple[Seat, Generators]] = {}
 
     def run_until(self, stop: int) -> None:
-        if _users.get(id(self._env)) is not self:  # a callback has played in the env
-            self.close()
-            self._take_env()
-        if isinstance(self._player, VectorPlayer):
-            return self._player.play(stop)
         for agent in range(len(self._job.minds)):
-            seed = None if agent == self._last_agent else self._hand_over(agent)
-            self._player.play(agent, stop, seed)
-            self._last_agent = agent
-            self._generators[agent] = {
-                name: value
-                for name, value in getattr(self._env, "__dict__", {}).items()
-                if isinstance(value, _GENERATORS)
-            }
-
-    def _take_env(self) -> None:
-        """Have the next step begin a new episode."""
-        _users[id(self._env)], self._last_agent = self, -1
-        self._generators: dict[int, Any] = {}  # the env's, as each agent last left it
-        if isinstance(self._player, SinglePlayer):
-            return self._player.drop_episode()
-        seeds = [self._seed(agent) for agent in range(len(self._job.minds))]
-        # A vector env that is not made of sub-envs has one generator, and takes one seed.
-        seed = seeds if len(seeds) > 1 and hasattr(self._env, "env_fns") else seeds[0]
-        self._player.start(self._lanes, self._autoreset, self._job.evaluating, seed)
-
-    def _hand_over(self, agent: int) -> int | None:
-        """Give the env back an agent's generators, or else return a seed for them."""
-        if not self._generators.get(agent):
-            return self._seed(agent)
-        vars(self._env).update(self._generators[agent])
-        return None
+            if agent not in self._seats:
+                self._seats[agent] = self._seat(agent)
+            seat, self._generators = self._seats[agent]
+            with self._generators:
+                self._player.play(agent, seat, stop, self._breathe)
+            if stop == self._job.total:
+                del self._seats[agent]
+                self._job.supply.retire(agent)
 
     def close(self) -> None:
-        if isinstance(self._player, VectorPlayer):
-            return self._player.wind_up()
-        for agent in range(len(self._job.minds)):
-            self._entries.interrupt(agent)
+        self._end_episodes()
 
-    def _seed(self, agent: int) -> int:
-        """Read a seed for the env off an agent's stream, without moving the stream on."""
-        mind = self._job.minds[agent]
-        bits = int(mind["rng_a"] ^ mind["rng_c"] ^ mind["rng_counter"] >> 1)
-        return (bits + int(mind["steps"])) % 2**63  # a critic's stream stands still
+    def _seat(self, agent: int) -> tuple[Seat, Generators]:
+        job, key = self._job, key_of(self._job.minds[agent])
+        if isinstance(self._env, Stepped):
+            env, seed = copy.copy(self._env), key  # a seed renews all its state
+        else:
+            env, seed = job.supply.env_for(agent, key), seed_for(key, "reset")
+        # A critic's policy may sample from the spaces of the env that was given.
+        spaces = spaces_in(env, job.supply.first) if job.python_policy else spaces_in(env)
+        return Seat(env, seed), Generators(key, spaces)
+
+
+class OnVectorEnv(_OnPythonEnv):
+    """The sub-envs step together, so those in this process share one set of generators."""
+
+    def __init__(
+        self,
+        job: Job,
+        env: VectorEnv[Any, Any, Any],
+        observations: Space,
+        actions: Space,
+        masked: bool,
+    ) -> None:
+        n_agents, lanes = len(job.minds), env.num_envs
+        if n_agents not in (1, lanes):
+            raise ValueError(
+                f"a population of {n_agents} needs a vector env with num_envs={n_agents}, "
+                f"or a single env; got num_envs={lanes}"
+            )
+        job.supply.prepare(1)
+        super().__init__(job, env)
+        self._end_episodes()
+        if lanes != n_agents:
+            self._entries = Entries(job.handle(job.learner(Setting(lanes))), job.name)
+        self._player = VectorPlayer(*self._arguments(observations, actions, masked))
+
+        keys = [key_of(mind) for mind in job.minds]
+        env = job.supply.env_for(0, keys[0])
+        # A vector env that is not made of sub-envs has one generator, and takes one seed.
+        seed: Any = seed_for(keys[0], "reset", lanes)
+        if n_agents > 1 and hasattr(env.unwrapped, "env_fns"):
+            seed = [seed_for(key, "reset") for key in keys]
+        seed_workers(env, [keys[lane % n_agents] + lane for lane in range(lanes)])
+        self._generators = Generators(keys[0], spaces_in(env))
+        with self._generators:
+            self._player.start(env, lanes, _autoreset_mode(env), job.evaluating, seed)
+
+    def run_until(self, stop: int) -> None:
+        with self._generators:
+            self._player.play(stop, self._breathe)
+
+    def close(self) -> None:
+        self._player.wind_up()
 
 
 def _autoreset_mode(env: Any) -> str:
