@@ -1,12 +1,16 @@
 import io
 import re
 
+import gymnasium as gym
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from support import CLIFF, TABULAR, TAXI, cliff, run_python, state_of
 
 import fastrl
+from fastrl.experiments import words
 from fastrl.experiments.cli import main
 
 
@@ -38,10 +42,68 @@ def test_the_defaults_train_taxi_to_its_optimum(run):
     assert figure("score", run(f"evaluate taxi.npz {TAXI}")) == figure("score", report)
 
 
-@pytest.mark.parametrize("word", ["False", "false", "FALSE", "0"])
+@pytest.mark.parametrize("word", ["False", "false", "FALSE", "0", "off", "n", "No"])
 def test_env_options_mean_what_they_say(run, word):
     report = run(f"train FrozenLake-v1 --env is_slippery={word} -e map_name=4x4 --steps 1e5")
     assert figure("score", report) == figure("optimum", report) == 1
+
+
+def test_an_envs_options_are_read_by_their_kind(run, monkeypatch):
+    seen = {}
+
+    def make(axis="x", size=(1, 1), windy: bool | None = None, **others):
+        seen.update(axis=axis, size=size, windy=windy, **others)
+        return cliff(5).unwrapped
+
+    monkeypatch.setitem(gym.registry, "Kinds-v0", gym.envs.registration.EnvSpec("Kinds-v0", make))
+    monkeypatch.setenv("HOME", "/somewhere")
+    flags = "-e axis=y -e size=5,100 -e windy=1 -e lit=off -e file=~/map"
+    run(f"sweep Kinds-v0 {flags} --steps 5 --seeds 1")
+    expected = {"axis": "y", "size": (5, 100), "windy": True, "lit": False}
+    assert seen == expected | {"file": "/somewhere/map"}
+    assert "true or false" in run("train Kinds -e windy=calm", status=2)
+    assert "as 0.5" in run("train Kinds-v0 -e gain=0,5", status=2)
+
+
+@given(st.integers(1000, 10**12), st.floats(0, 99))
+def test_a_number_with_a_comma_in_it_is_never_read_as_several(whole, fraction):
+    german = f"{whole:,.1f}".translate({ord(","): ".", ord("."): ","})
+    for text in f"{whole:,}", f"{whole:,.2f}", german, f"{fraction:.2f}".replace(".", ","):
+        for read in words.numbers, words.agent_values:
+            with pytest.raises(ValueError, match="if it is one number"):
+                read("initial_q", text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "values"),
+    [
+        ("epsilon", "[0,1]", [0, 1]),
+        ("epsilon", "0,0.001,1", [0, 0.001, 1]),
+        ("n", "1,4", [1, 4]),
+        ("hidden", "128,128", [(128, 128)]),
+        ("initial_q", "[1,2]", [[1, 2]]),
+        ("trace", "replacing,accumulating", ["replacing", "accumulating"]),
+    ],
+)
+def test_lists_that_can_mean_one_thing_are_taken(name, text, values):
+    assert words.agent_values(name, text) == values
+
+
+def test_values_that_are_lists_reach_the_csv(run):
+    flags = "--set initial_q=[1,2,3,4] --set initial_q=0 --set alpha=[0.1,0.5]"
+    table = pd.read_csv(io.StringIO(run(f"sweep FrozenLake-v1 --steps 100 {flags}")))
+    assert table["initial_q"].tolist() == ["[1, 2, 3, 4]"] * 2 + ["0"] * 2
+    assert table["alpha"].tolist() == [0.1, 0.5] * 2
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(run, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    run("train FrozenLake-v1 --steps 100 --save=~/a.npz")
+    run("evaluate ~/a.npz FrozenLake-v1")
+    run("sweep FrozenLake-v1 --steps 100 --output=~/b.csv --checkpoint=~/c")
+    fastrl.load("~/a.npz").save("~/d")
+    assert sorted(file.name for file in home.iterdir()) == ["a.npz", "b.csv", "c", "d"]
 
 
 def test_counts_may_be_typed_any_way(run):
@@ -93,6 +155,19 @@ def test_a_sweep_goes_to_a_file_and_resumes(run, tmp_path):
         ("train FrozenLake-v1 --lam 0.5", "QLearning has no option lam"),
         ("sweep FrozenLake-v1 --set seed=3", "with --seed"),
         ("sweep FrozenLake-v1 --alpha 0,5", "write '0,5' as 0.5"),
+        ("sweep FrozenLake-v1 --set epsilon=0,1", "write '0,1' as 0.1"),
+        ("sweep FrozenLake-v1 --initial-q 1,000", "write '1,000' as 1000"),
+        ("sweep FrozenLake-v1 --epsilon 0,1,0,01", "no comma"),
+        ("train FrozenLake-v1 --steps 100.000", "expected a whole number"),
+        ("train FrozenLake-v1 -e is_slippery=nope", "is_slippery: expected true or false"),
+        ("train FrozenLake-v1 -e success_rate=0,5", "success_rate: expected a number"),
+        ("sweep FrozenLake-v1 -e map_name=4x4 -e map_name=8x8", "only once"),
+        ("train FrozenLake-v1 --alpha 0.1 --set alpha=0.2", "only once"),
+        ("train FrozenLake-v1 --steps 1e15 --save .", "not a regular file"),
+        (f"train FrozenLake-v1 --steps 1e15 --save {__file__}/x", "folder is missing"),
+        (f"train FrozenLake-v1 --steps 1e15 --save {'x' * 300}", "too long"),
+        ("sweep FrozenLake-v1 --steps 1e15 -o nowhere/", "nowhere/"),
+        ("sweep FrozenLake-v1 --steps 1e15 --set dtype=float64,float7", "float7"),
         ("evaluate missing.npz FrozenLake-v1", "missing.npz"),
         (f"evaluate {__file__} FrozenLake-v1", "not a whole .npz file"),
     ],

@@ -18,12 +18,8 @@ def write(
     path: Any, kind: str, version: int, header: dict[str, Any], arrays: dict[str, Any]
 ) -> None:
     """Replace a file, or the target of a link, once the new one is safely on the disk."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {os.fspath(path)}: it exists and is not a regular file")
     text = json.dumps({"format": kind, "version": version, **header}).encode()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
-    try:
+    with _drafted(path) as (draft, target):
         with draft.open("xb") as file:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
@@ -31,8 +27,26 @@ def write(
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+
+
+def require_writable(path: Any) -> None:
+    """Raise now what `write` would raise after the work, short of a full disk."""
+    with _drafted(path) as (draft, _):
+        draft.touch(exist_ok=False)
+
+
+@contextlib.contextmanager
+def _drafted(path: Any) -> Iterator[tuple[Path, Path]]:
+    """Give the name for a draft, which is removed afterwards, and the file that it may replace."""
+    target = Path(os.path.realpath(os.path.expanduser(path)))
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {os.fspath(path)}: it exists and is not a regular file")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    try:
+        yield draft, target
     except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+        cause = error.strerror or str(error) if target.parent.is_dir() else "Its folder is missing"
+        raise OSError(error.errno, cause, os.fspath(path)) from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
@@ -40,10 +54,10 @@ def write(
 
 @contextlib.contextmanager
 def read(path: Any, kind: str, version: int) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Give a file's header and arrays. Whatever is wrong with them, also in the caller's block,
-    becomes a `ValueError` that names the file.
+    """Give a file's header and arrays, if it is of this `version` or an earlier one. Whatever is
+    wrong with them, also in the caller's block, becomes a `ValueError` that names the file.
     """
-    with open(os.fspath(path), "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         try:
             arrays = _arrays(file)
             if "header" not in arrays:
@@ -51,9 +65,9 @@ def read(path: Any, kind: str, version: int) -> Iterator[tuple[dict[str, Any], d
             header = json.loads(arrays.pop("header").tobytes())
             if header["format"] != kind:
                 raise ValueError(f"it is marked {header['format']!r}")
-            if header["version"] != version:
+            if header["version"] not in range(1, version + 1):
                 raise ValueError(
-                    f"it has format version {header['version']}, and this fastrl reads version "
+                    f"it has format version {header['version']}, and this fastrl reads up to "
                     f"{version}; a newer file needs a newer fastrl"
                 )
             yield header, arrays

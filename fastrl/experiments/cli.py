@@ -1,11 +1,12 @@
 """The arguments of the `fastrl` command."""
 
 import argparse
-import ast
+import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,10 +14,8 @@ import gymnasium as gym
 from fastrl import __version__
 from fastrl.agents.running.backends import BACKENDS
 from fastrl.agents.saving import CLASSES
-from fastrl.experiments import commands
-from fastrl.problems import checks
+from fastrl.experiments import commands, words
 
-_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 _NUMBERS = (
     *("alpha", "gamma", "epsilon", "temperature", "lam", "n", "planning_steps", "initial_q"),
     *("learning_rate", "actor_learning_rate", "entropy"),
@@ -64,10 +63,10 @@ def _parser() -> argparse.ArgumentParser:
     train = add("train", help="train an agent and score it", allow_abbrev=False)
     _add_env(train, commands.train)
     _add_learning(train, many=False)
-    train.add_argument("--save", "-o", metavar="FILE", help="write the agent here")
+    train.add_argument("--save", "-o", type=_path, metavar="FILE", help="write the agent here")
 
     evaluate = add("evaluate", help="score a saved agent", allow_abbrev=False)
-    evaluate.add_argument("file", metavar="FILE")
+    evaluate.add_argument("file", type=_path, metavar="FILE")
     _add_env(evaluate, commands.evaluate)
     evaluate.add_argument("--episodes", type=_count, help="default: 10,000 if compiled, else 100")
     evaluate.add_argument("--max-steps", type=_count, help="cut episodes at this length")
@@ -77,8 +76,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_learning(sweep, many=True)
     sweep.add_argument("--seeds", type=_count, default=10, help="runs of each setting (default 10)")
     sweep.add_argument("--last", type=_count, metavar="POINTS", help="score only the last of 100")
-    sweep.add_argument("--output", "-o", metavar="FILE", help="default: standard output")
-    sweep.add_argument("--checkpoint", metavar="FILE", help="keep finished runs here, and resume")
+    sweep.add_argument(
+        "--output", "-o", type=_path, metavar="FILE", help="default: standard output"
+    )
+    sweep.add_argument(
+        "--checkpoint", type=_path, metavar="FILE", help="keep finished runs here, and resume"
+    )
     sweep.add_argument("--threads", type=_count)
     return parser
 
@@ -101,10 +104,16 @@ def _add_learning(parser: argparse.ArgumentParser, many: bool) -> None:
     for name in _NUMBERS:
         flag = "--" + name.replace("_", "-")
         if many:
-            parser.add_argument(flag, type=_numbers, nargs="+", action="extend", metavar="X")
+            parser.add_argument(
+                flag,
+                type=_typed(partial(words.numbers, name)),
+                nargs="+",
+                action="extend",
+                metavar="X",
+            )
         else:
-            parser.add_argument(flag, type=_number, metavar="X")
-    repeat = "; repeat a key to sweep it" if many else ""
+            parser.add_argument(flag, type=_typed(words.number), metavar="X")
+    repeat = "; list values, or repeat a key, to sweep it" if many else ""
     _add_pairs(parser, "--set", help=f"any other option of the agent{repeat}")
     parser.add_argument("--mask", action="store_true", help='obey info["action_mask"]')
     parser.add_argument("--bins", type=_count, help="bins a dimension, for continuous observations")
@@ -118,54 +127,32 @@ def _add_pairs(parser: argparse.ArgumentParser, *flags: str, help: str) -> None:
     )
 
 
-def _value(text: str) -> Any:
-    if text.strip().lower() in _WORDS:
-        return _WORDS[text.strip().lower()]
-    try:
-        value = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
-    return _as_typed(value, text) if isinstance(value, float) else value
+def _typed(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Have argparse show a reader's own message."""
+
+    def typed(text: str) -> Any:
+        try:
+            return read(text.strip())
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return typed
 
 
-def _number(text: str) -> float:
-    try:
-        return _as_typed(float(text), text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected a number, got {text!r}") from None
+_count, _seed = _typed(words.count), _typed(partial(words.count, least=0))
 
 
-def _as_typed(value: float, text: str) -> float:
-    """What is whole and typed with no point, such as 4 or 1e3, is an `int`."""
-    return int(value) if "." not in text and value.is_integer() and abs(value) < 2**53 else value
+def _path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("expected the name of a file")
+    return os.path.expanduser(text)  # which a shell does not do after --save=
 
 
-def _pair(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text!r}")
-    return key.strip().replace("-", "_"), _value(value)
-
-
-def _count(text: str, least: int = 1) -> int:
-    try:
-        return checks.count("it", int(text) if text.isdecimal() else float(text), least)
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected a whole number from {least}, such as 1000, 1_000 or 1e3, got {text!r}"
-        ) from None
-
-
-def _seed(text: str) -> int:
-    return _count(text, least=0)
-
-
-def _numbers(text: str) -> list[float]:
-    # "0,5" could be two values or a decimal comma; with a point anywhere it cannot be the latter.
-    parts = [part for part in text.split(",") if part]
-    if len(parts) == 2 and parts[0] == "0" and "." not in text:
-        raise argparse.ArgumentTypeError(f"write {text!r} as 0.{parts[1]} or as 0 {parts[1]}")
-    return [_number(part) for part in parts]
+    return key.replace("-", "_"), value
 
 
 def _agent(text: str) -> Any:

@@ -6,20 +6,21 @@ import os
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from fastrl.agents import curves
+from fastrl.agents import archive, curves
 from fastrl.agents.base import Agent
 from fastrl.agents.neural import ActorCritic
 from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear
 from fastrl.agents.tabular.algorithms import QLearning
 from fastrl.agents.tabular.base import TabularAgent
-from fastrl.experiments import sweeps
+from fastrl.experiments import sweeps, words
 from fastrl.problems.features import Bins, Tiles, fit
 from fastrl.problems.mdp import MDP
 from fastrl.problems.planning import best_return
@@ -30,10 +31,12 @@ _LARGEST_SOLVED = 20_000  # states; finding the optimum of more could outlast th
 
 def train(given: Namespace) -> None:
     env = _make(given)
-    cls, options = _agent(given, env)
-    options |= {name: vars(given)[name] for name in given.numbers if vars(given)[name] is not None}
+    values = _values(given, many=False)
+    options = {name: each[0] if len(each) == 1 else each for name, each in values.items()}
+    cls, options = _agent(given, env, options)
     _require_options(cls, options)
-    _require_writable(given.save)
+    if given.save:
+        archive.require_writable(given.save)
     trial = cls.for_env(env, **options, seed=given.seed)
     length = _length(given, env, trial)
     if issubclass(cls, TabularAgent):
@@ -64,27 +67,22 @@ def evaluate(given: Namespace) -> None:
 
 def sweep(given: Namespace) -> None:
     env = _make(given)
-    cls, options = _agent(given, env)
-    lists = {name: vars(given)[name] for name in given.numbers if vars(given)[name]}
-    settings = {name: [value for part in parts for value in part] for name, parts in lists.items()}
-    for name in list(options):
-        values = [value for key, value in given.set if key == name]
-        if name in given.numbers:  # as in --set alpha=0.1,0.5
-            values = [
-                each for value in values for each in (value if type(value) is tuple else [value])
-            ]
-        if len(values) > 1 or name in settings:
-            settings[name] = settings.get(name, []) + values
-            del options[name]
+    values = _values(given, many=True)
+    settings = {
+        name: each for name, each in values.items() if len(each) > 1 or name in _flags(given)
+    }
+    shared = {name: each[0] for name, each in values.items() if name not in settings}
+    cls, options = _agent(given, env, shared)
     _require_options(cls, options | settings)
-    _require_writable(given.output)
+    if given.output:
+        _require_writable(given.output)
     if (
         given.output
         and given.checkpoint
         and Path(given.output).resolve() == Path(given.checkpoint).resolve()
     ):
         raise ValueError("--output and --checkpoint name the same file")
-    first = {name: values[0] for name, values in settings.items() if values}
+    first = {name: values[0] for name, values in settings.items()}
     length = _length(given, env, cls.for_env(env, **options | first), share=10)
     running = {"backend": given.backend, "threads": given.threads, "path": given.checkpoint}
     runs = {"seeds": given.seeds, "seed": given.seed, "points": 100, "progress": True}
@@ -94,27 +92,70 @@ def sweep(given: Namespace) -> None:
         file = (
             stack.enter_context(open(given.output, "w", newline="")) if given.output else sys.stdout
         )
-        rows = zip(*(np.asarray(column).tolist() for column in summary.values()), strict=True)
+        rows = zip(
+            *(
+                column.tolist() if isinstance(column, np.ndarray) else column
+                for column in summary.values()
+            ),
+            strict=True,
+        )
         csv.writer(file, lineterminator="\n").writerows([summary, *rows])
 
 
 def _make(given: Namespace) -> Any:
+    with _making(given.env_id):
+        usual = words.usual_env_values(given.env_id) if given.env else {}
+    options = {}
+    for name, text in given.env:
+        with _reading("--env", name):
+            if name in options:
+                raise ValueError("it can be given only once")
+            options[name] = words.env_value(text, usual.get(name))
+    with _making(given.env_id):
+        return gym.make(given.env_id, **options)
+
+
+@contextlib.contextmanager
+def _making(env_id: str) -> Iterator[None]:
     try:
-        return gym.make(given.env_id, **dict(given.env))
+        yield
     except Exception as error:
         cause = str(error).split(" was raised from")[0]
         if not isinstance(error, gym.error.Error | TypeError):
             cause = f"{type(error).__name__}: {cause}"
-        raise ValueError(f"cannot make {given.env_id}: {cause}") from error
+        raise ValueError(f"cannot make {env_id}: {cause}") from error
 
 
-def _agent(given: Namespace, env: Any) -> tuple[Any, dict[str, Any]]:
-    options = dict(given.set) | ({"use_action_mask": True} if given.mask else {})
+@contextlib.contextmanager
+def _reading(flag: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{flag} {name}: {error}") from None
+
+
+def _flags(given: Namespace) -> dict[str, Any]:
+    return {name: vars(given)[name] for name in given.numbers if vars(given)[name] is not None}
+
+
+def _values(given: Namespace, many: bool) -> dict[str, list[Any]]:
+    """Return the values given for each option of the agent, by its flag and by `--set`."""
+    values = {
+        name: [value for part in typed for value in part] if many else [typed]
+        for name, typed in _flags(given).items()
+    }
+    for name, text in [*given.set, *[("use_action_mask", "true")] * given.mask]:
+        with _reading("--set", name):
+            if name in values and (not many or name in ("low", "high")):
+                raise ValueError("it can be given only once")
+            values.setdefault(name, []).extend(words.agent_values(name, text))
+    return values
+
+
+def _agent(given: Namespace, env: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     if given.tilings and not given.bins:
         raise ValueError("--tilings needs --bins")
     if given.bins:
-        if any(sum(key == name for key, _ in given.set) > 1 for name in ("low", "high")):
-            raise ValueError("--set low and --set high can each be given once")
         bounds = {name: options.pop(name, None) for name in ("low", "high")}
         sizes = (given.tilings, given.bins) if given.tilings else (given.bins,)
         options["features"] = (Tiles if given.tilings else Bins)(*sizes, **bounds)
@@ -176,13 +217,15 @@ def _score(
             print(f"optimum  {best_return(MDP.from_env(env)):.4g} (exact)")
 
 
-def _require_writable(path: str | None) -> None:
-    if path is None:
+def _require_writable(path: str) -> None:
+    """Find out by trying, and leave what is there as it is."""
+    target = Path(path)
+    if target.is_fifo():  # whose reader would take the closing for the end
         return
-    if Path(path).is_dir():
-        raise ValueError(f"cannot write {path}: it is a folder")
-    if not os.access(Path(path).parent, os.W_OK):
-        raise ValueError(f"cannot write {path}: its folder is missing or read-only")
+    existed = target.exists()
+    with open(path, "a"):
+        if not existed:
+            os.remove(target.resolve())
 
 
 def _save(agent: Agent, path: str | None) -> None:
