@@ -118,6 +118,7 @@ def test_a_sweep_of_any_algorithm_writes_its_summary(run, cls):
     table = pd.read_csv(io.StringIO(run(f"{line} --agent {cls.__name__}")))
     expected = fastrl.sweep(cls, cliff(40), {"alpha": [0.2, 0.6]}, episodes=20).summary()
     assert_allclose(table, pd.DataFrame(expected))
+    assert {"greedy", "reward_rate"} < set(table)
 
 
 def test_repeated_flags_add_to_a_sweep(run):

@@ -3,7 +3,6 @@ import io
 import json
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from support import cliff, drive, lake, state_of
+from support import cliff, drive, state_of
 
 import fastrl
 
@@ -65,16 +64,6 @@ def test_files_of_format_1_open_whole(file):
         arrays = {name: np.ascontiguousarray(stored[name]).tobytes() for name in stored}
     assert all(arrays[name] == content for name, content in state_of(agent)[1].items())
     assert_array_equal(agent.steps, 500)
-
-
-def test_a_checkpoint_of_format_1_opens_whole(tmp_path, monkeypatch):
-    path = shutil.copy(SAVED / "sweep.checkpoint", tmp_path)
-    monkeypatch.delattr("fastrl.experiments.sweeps._Work.__call__")  # nothing is left to run
-    result = fastrl.sweep(
-        fastrl.Sarsa, lake(), {"alpha": [0.1, 0.5]}, seeds=2, episodes=5, path=path
-    )
-    with np.load(path) as stored:
-        assert_array_equal(result.lengths.reshape(4, 5), stored["lengths"])
 
 
 @pytest.mark.parametrize(

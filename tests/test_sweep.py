@@ -1,5 +1,9 @@
+import contextlib
+import dataclasses
 import os
+import pickle
 import signal
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -9,19 +13,42 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from support import cliff, lake
+from support import cliff, lake, state_of
 
 import fastrl
-from fastrl.experiments import sweeps
+from fastrl.agents.running import gpu
+from fastrl.experiments import sweeps, tasks
 
 GRID = {"alpha": [0.001, 0.5], "epsilon": [0.05, 0.3]}
-BINS = fastrl.Bins(4)
 
 
 def small(env=None, grid=GRID, **options):
     return fastrl.sweep(
         fastrl.Sarsa, env or cliff(50), grid, **{"seeds": 12, "episodes": 100} | options
     )
+
+
+def everything(result):
+    arrays = result.returns, result.lengths, result.reward_rate, result.steps, result.greedy
+    agents = [state_of(agent) for row in result.agents or () for agent in row]
+    return [array.tobytes() for array in arrays], agents
+
+
+class Choice(gym.Env):
+    """One state. `outcome` gives an action's reward and whether it ends the episode."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(4)
+
+    def __init__(self, outcome):
+        self.outcome, self.calls = outcome, 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        self.calls += 1
+        return 0, *self.outcome(self, action), False, {}
 
 
 def test_each_run_is_that_agent_of_a_population():
@@ -34,7 +61,7 @@ def test_each_run_is_that_agent_of_a_population():
     result = fastrl.sweep(fastrl.Sarsa, lake(), settings, seeds=4, steps=900, seed=7, gamma=0.9)
     for index, setting in enumerate(settings):
         history = fastrl.Sarsa(16, 4, n_agents=4, seed=7, gamma=0.9, **setting).learn(lake(), 900)
-        for name in "returns", "lengths", "steps", "episodes":
+        for name in "returns", "lengths", "reward_rate", "steps", "episodes":
             assert_array_equal(getattr(result, name)[index], getattr(history, name))
 
 
@@ -44,20 +71,37 @@ def test_the_summary_is_students_interval_in_a_form_that_pandas_takes():
         pd.DataFrame(result.summary(0.9, last=10)),
         result.returns[..., -10:].mean(axis=2),
     )
-    assert list(table) == ["alpha", "epsilon", "mean", "low", "high", "runs"]
+    assert list(table) == [
+        "alpha",
+        "epsilon",
+        "mean",
+        "low",
+        "high",
+        "runs",
+        "reward_rate",
+        "greedy",
+        "greedy_low",
+        "greedy_high",
+    ]
     assert table[["alpha", "epsilon"]].to_dict("records") == result.settings
     interval = stats.t.interval(0.9, 11, scores.mean(axis=1), stats.sem(scores, axis=1))
     assert_allclose(table[["low", "high"]].T, interval)
+    margins = stats.t.ppf(0.95, 11) * stats.sem(result.greedy, axis=1)
+    assert_allclose(table["greedy_high"], result.greedy.mean(axis=1) + margins)
+    earned, steps = (each[..., -10:].sum(axis=2) for each in (result.returns, result.lengths))
+    assert_allclose(table["reward_rate"], (earned / steps).mean(axis=1))
     assert result.best == {"alpha": 0.5, "epsilon": 0.05}
 
 
 @pytest.mark.parametrize("backend", ["compiled", "python"])
 def test_executors_change_nothing(backend):
     options = {"env": lake(), "seeds": 3, "episodes": 30, "initial_q": 1, "backend": backend}
-    expected = small(**options).lengths
+    expected = small(**options, keep_agents=True)
     for executor in ThreadPoolExecutor(2), ProcessPoolExecutor(1, get_context("spawn")):
         with executor:
-            assert_array_equal(small(**options, executor=executor).lengths, expected)
+            assert everything(small(**options, keep_agents=True, executor=executor)) == everything(
+                expected
+            )
 
 
 def test_no_run_inherits_a_normalising_wrappers_statistics():
@@ -70,7 +114,38 @@ def test_no_run_inherits_a_normalising_wrappers_statistics():
         )
 
 
-def test_an_env_that_a_copy_would_change_is_refused_an_executor():
+def test_each_run_gets_the_env_as_it_was_given():
+    env = Choice(lambda env, action: (action * min(1, env.calls / 2000), True))
+    forward, backward, made = (
+        small(each, {"epsilon": values}, seeds=2, episodes=300)
+        for each, values in [
+            (env, [0.1, 1]),
+            (env, [1, 0.1]),
+            (lambda: Choice(env.outcome), [0.1, 1]),
+        ]
+    )
+    assert env.calls == 0
+    assert_array_equal(forward.returns, backward.returns[::-1])
+    assert everything(made) == everything(forward)
+    alone = fastrl.Sarsa.for_env(env, epsilon=1, seed=0).learn(env, episodes=300)
+    assert_array_equal(forward.returns[1, 0], alone.returns)
+
+
+def test_an_env_that_cannot_be_copied_is_made_and_closed():
+    opened = []
+
+    def make():
+        opened.append(env := Choice(lambda env, action: (action, True)))
+        env.lock, env.close = threading.Lock(), lambda: opened.remove(env)
+        return env
+
+    assert small(make, seeds=2, episodes=5).returns.shape == (4, 2, 5)
+    assert not opened
+    with pytest.raises(TypeError, match="give a function"):
+        small(make())
+
+
+def test_another_process_gets_what_an_envs_pickle_would_lose():
     class Rebuilt(gym.Wrapper, gym.utils.EzPickle):
         def __init__(self):
             gym.Wrapper.__init__(self, cliff(9))
@@ -78,17 +153,128 @@ def test_an_env_that_a_copy_would_change_is_refused_an_executor():
             self.bonus = 1
 
     env = Rebuilt()
-    with ThreadPoolExecutor(1) as pool:
-        small(env, seeds=1, episodes=1, executor=pool)
-        env.bonus = 5
-        with pytest.raises(ValueError, match=r"a copy has another Rebuilt\.bonus"):
-            small(env, seeds=1, episodes=1, executor=pool)
+    env.bonus = 5
+    with pickle.loads(pickle.dumps(sweeps.Source(env, compiled=False))).opened() as sent:
+        assert sent.bonus == 5
+
+
+def test_a_row_of_starting_values_is_for_actions_however_many_runs_a_task_has():
+    result = small(grid={"alpha": [0]}, seeds=4, initial_q=[1, 2, 3, 4], keep_agents=True)
+    assert all(agent.q[7].tolist() == [1, 2, 3, 4] for agent in result.agents[0])
+
+
+@pytest.mark.parametrize("start", [[1, 0, 0, 0], 2], ids=["never fails", "fails at first"])
+def test_the_setting_that_learns_never_to_fail_is_best(start, pyplot):
+    env = Choice(lambda env, action: (float(action == 0), action != 0))
+    options = {"steps": 1000, "seeds": 3, "alpha": 1, "gamma": 0.9, "initial_q": start}
+    result = fastrl.sweep(fastrl.Sarsa, env, {"epsilon": [0.5, 0]}, **options)
+    summary = result.summary()
+    assert result.best == {"epsilon": 0}
+    assert_allclose(summary["mean"], [0.625, 1], atol=0.15)
+    assert (summary["runs"].tolist(), summary["measure"]) == ([3, 3], ["reward_rate"] * 2)
+    assert result.greedy[1].tolist() == [1000] * 3  # one episode, as long as the run
+    assert result.plot().get_ylabel() == "Reward per step"
+    assert result.plot(x="epsilon", measure="returns").get_ylabel() == "Mean return per episode"
+
+
+def test_greedy_scores_agree_with_dynamic_programming():
+    result = fastrl.sweep(fastrl.Sarsa, lake(), [{}], seeds=400, steps=3000, keep_agents=True)
+    table, exact = lake().unwrapped.P, []
+    chances, rewards = np.zeros((16, 4, 16)), np.zeros((16, 4))
+    for state, action in np.ndindex(16, 4):
+        for chance, after, reward, ended in table[state][action]:
+            chances[state, action, after] += chance * (not ended)
+            rewards[state, action] += chance * reward
+    for agent in result.agents[0]:
+        values, pairs = np.zeros(16), (np.arange(16), agent.policy)
+        for _ in range(100):
+            values = rewards[pairs] + chances[pairs] @ values
+        exact.append(values[0])
+    errors = result.greedy[0] - exact
+    assert abs(errors.mean()) < 3 * stats.sem(errors) < np.mean(exact) / 2
+
+
+def test_the_best_greedy_setting_may_be_the_worst_while_exploring():
+    env = Choice(lambda env, action: ([-9, -9, 1, 2][action], True))
+    result = small(env, {"epsilon": [0, 1]}, seeds=2, initial_q=[0, 0, 1, 0], alpha=0.5)
+    assert (result.best, result.best_greedy) == ({"epsilon": 0}, {"epsilon": 1})
+    assert result.greedy.tolist() == [[1, 1], [2, 2]]
+
+
+def test_a_vector_env_is_scored_in_whole_episodes():
+    env = gym.vector.SyncVectorEnv([lambda: Choice(lambda env, action: (action, True))] * 3)
+    assert small(env, {"epsilon": [1]}, seeds=2, alpha=1).greedy.tolist() == [[3, 3]]
+
+
+@pytest.mark.parametrize(
+    ("cls", "grid"),
+    [
+        (fastrl.Sarsa, {"epsilon": [0.1, fastrl.Linear(1, 0, steps=900)]}),
+        (fastrl.SarsaLambda, {"lam": [0.1, 0.9]}),
+        (fastrl.NStepSarsa, {"n": [2, 5]}),
+        (fastrl.ActorCritic, {"entropy": [0, 0.1]}),
+    ],
+)
+def test_a_kept_agent_goes_on_as_one_that_was_trained_alone(cls, grid, tmp_path):
+    options = {"seeds": 3, "steps": 600, "keep_agents": True, "path": tmp_path / "sweep"}
+    first, resumed = (fastrl.sweep(cls, cliff(50), grid, **options) for _ in range(2))
+    assert everything(resumed) == everything(first)
+    for setting, row in zip(resumed.settings, resumed.agents, strict=True):
+        trio = cls.for_env(cliff(50), n_agents=3, seed=0, **setting)
+        trio.learn(cliff(50), 600)
+        row[2].save(tmp_path / "agent")
+        lone = fastrl.load(tmp_path / "agent")
+        assert (lone.n_agents, lone.predict(36)) == (None, trio.predict([36] * 3)[2])
+        assert_array_equal(
+            lone.learn(cliff(50), 600).reward_rate, trio.learn(cliff(50), 600).reward_rate[2]
+        )
+
+
+def test_gpu_tasks_fit_the_free_memory_of_the_callers_device(monkeypatch):
+    own, sizes, run = threading.local(), [], tasks.Work.__call__
+
+    @contextlib.contextmanager
+    def on_device(device):
+        own.device = device
+        yield
+
+    def on_cpu(work, task):
+        sizes.append(len(task.seeds))
+        return run(dataclasses.replace(work, backend="auto"), task)
+
+    monkeypatch.setattr(gpu, "on_device", on_device)
+    monkeypatch.setattr(gpu, "current_device", lambda: 3)
+    monkeypatch.setattr(gpu, "free_memory", lambda: {3: 100_000}[own.device])
+    monkeypatch.setattr(tasks.Work, "__call__", on_cpu)
+    with ThreadPoolExecutor(2) as pool:
+        small(backend="cuda", executor=pool)
+    assert sum(sizes) == 48
+    assert 1 < max(sizes) < 50_000 / (48 * 4 * 8 + 100 * 32)
 
 
 def test_a_setting_that_diverges_is_named():
     options = {"lam": 1, "gamma": 1, "trace": "accumulating", "steps": 300_000, "seeds": 2}
     with pytest.raises(FloatingPointError, match=r"of the setting \{'alpha': 1\} diverged"):
         fastrl.sweep(fastrl.SarsaLambda, cliff(), {"alpha": [0, 1]}, **options)
+
+
+def test_dask_gets_the_env_once_and_replays_no_failure(tmp_path, monkeypatch):
+    distributed, sent, reduce = pytest.importorskip("distributed"), [], sweeps.Source.__reduce__
+    (file := tmp_path / "reward").write_text("broken")
+    env = Choice(lambda env, action: (float(file.read_text()), True))
+    monkeypatch.setattr(sweeps.Source, "__reduce__", lambda own: sent.append(1) or reduce(own))
+    with (
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        with pytest.raises(ValueError, match="broken") as failure:  # which keeps its futures alive
+            small(env, episodes=2, executor=client.get_executor())
+        file.write_text("2")
+        assert (small(env, episodes=2, executor=client.get_executor()).returns == 2).all()
+    assert failure.traceback
+    assert len(sent) < 12  # of 96 tasks
 
 
 def test_a_dask_cluster_survives_the_killing_of_a_worker(monkeypatch):
@@ -111,94 +297,6 @@ def test_a_dask_cluster_survives_the_killing_of_a_worker(monkeypatch):
         monkeypatch.setattr(sweeps.Checkpoint, "add", add_and_kill)
         assert_array_equal(small(executor=client.get_executor()).returns, expected)
     assert killed == [0]
-
-
-def test_an_interrupted_sweep_resumes_without_repeating_work(tmp_path, monkeypatch):
-    expected, run, runs = small(threads=1), sweeps._Work.__call__, []
-
-    def counted(work, task):
-        if len(runs) == 2:
-            runs.append(0)
-            raise KeyboardInterrupt
-        runs.append(len(task.seeds))
-        return run(work, task)
-
-    monkeypatch.setattr(sweeps._Work, "__call__", counted)
-    with pytest.raises(KeyboardInterrupt):
-        small(path=tmp_path / "sweep", threads=1)
-    for _ in range(2):
-        resumed = small(path=tmp_path / "sweep", threads=2, episodes=1e2)
-        assert_array_equal(resumed.returns, expected.returns)
-        assert_array_equal(resumed.steps, expected.steps)
-        assert sum(runs) == 48
-
-
-def scaled(factor):
-    return gym.wrappers.TransformReward(cliff(9), lambda reward: factor * reward)
-
-
-def far_prize(factor):
-    env = gym.wrappers.RecordEpisodeStatistics(lake(desc=["S" + "F" * 200 + "G"]))
-    return gym.wrappers.TransformReward(env, lambda reward: factor * reward)
-
-
-def many_scaled(factor):
-    envs = gym.make_vec("FrozenLake-v1", 1)
-    return gym.wrappers.vector.TransformReward(envs, lambda reward: factor * reward)
-
-
-class Noisy(gym.Wrapper):
-    def __init__(self, gain):
-        super().__init__(cliff(9))
-        self.gain, self.noise, self.best, self.seen = gain, np.random.default_rng(0), -np.inf, {}
-
-    def step(self, action):
-        state, reward, *rest = self.env.step(action)
-        reward = self.gain * reward + self.noise.normal()
-        self.best, self.seen[state] = max(self.best, reward), True
-        return state, reward, *rest
-
-
-def one_lake(row):
-    return gym.make_vec("FrozenLake-v1", 1, desc=[row])
-
-
-def car(goal):
-    env = gym.make("MountainCar-v0")
-    env.unwrapped.goal_position = goal
-    return env
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "message"),
-    [
-        ({}, {"grid": {"alpha": [0.1]}}, "settings"),
-        ({}, {"seeds": 3}, "seeds"),
-        ({}, {"gamma": 0.5}, "options"),
-        ({}, {"env": cliff(51)}, "env"),
-        ({"env": lake()}, {"env": lake(is_slippery=False)}, "env"),
-        ({"env": scaled(1)}, {"env": scaled(2)}, "env"),
-        ({"env": far_prize(1)}, {"env": far_prize(100)}, "env"),
-        ({"env": one_lake("SG")}, {"env": one_lake("SH")}, "env"),
-        ({"env": car(0.5), "features": BINS}, {"env": car(0.4), "features": BINS}, "env"),
-        ({"env": many_scaled(1)}, {"env": many_scaled(2)}, "env"),
-        ({"env": Noisy(1)}, {"env": Noisy(2)}, "env: its Noisy.gain"),
-        (
-            {"env": gym.wrappers.RecordEpisodeStatistics(cliff(400))},
-            {"env": cliff(400)},
-            "backend, env",
-        ),
-        ({}, {"backend": "python"}, "backend"),
-    ],
-)
-def test_a_file_from_another_sweep_is_refused_and_kept(tmp_path, first, second, message):
-    path = tmp_path / "sweep"
-    for _ in range(2):
-        small(path=path, episodes=2, **first)
-    before = path.read_bytes()
-    with pytest.raises(ValueError, match=f"a sweep with other {message}"):
-        small(path=path, episodes=2, **second)
-    assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -49,12 +49,16 @@ def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
         "options": {name: encode(value, arrays) for name, value in agent._options.items()},
         "shared_table": agent._shares_table,
     }
-    arrays |= {f"mind_{field}": agent._minds[field] for field in _SAVED_OF_A_MIND}
-    return header, arrays | agent._memory | agent._keepsakes()
+    return header, arrays | rows(agent) | agent._keepsakes()
+
+
+def rows(agent: "Agent") -> dict[str, Any]:
+    """Return the arrays whose first axis runs over the agents, or over their tables."""
+    return {f"mind_{field}": agent._minds[field] for field in _SAVED_OF_A_MIND} | agent._memory
 
 
 def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent":
-    """Rebuild an agent, and refuse any value that a rule would use as an index out of range."""
+    """Rebuild an agent from what `snapshot` gave."""
     options = {name: decode(value, arrays) for name, value in header["options"].items()}
     if header["shared_table"]:
         options["q"] = np.array(arrays["q"][0, 0])
@@ -63,7 +67,12 @@ def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent"
     # The nearest constructor of ours, as a subclass's may take other arguments.
     ours = next((base for base in cls.__mro__ if base in CLASSES.values()), cls)
     ours.__init__(agent, *decode(header["spaces"], arrays), **options)
+    fill(agent, arrays)
+    return agent
 
+
+def fill(agent: "Agent", arrays: dict[str, Any]) -> None:
+    """Give an agent saved arrays, but no value that a rule would use as an index out of range."""
     for name, target in agent._memory.items():
         block = agent._blocks.get(name)
         _fill(name, target, arrays[name], block.bounds if block else None)
@@ -72,7 +81,6 @@ def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent"
     for field in _SAVED_OF_A_MIND:
         _fill(field, agent._minds[field], arrays[f"mind_{field}"], bounds.get(field))
     agent._take_keepsakes(arrays)
-    return agent
 
 
 def _fill(name: str, target: Any, source: Any, bounds: tuple[float, float] | None) -> None:

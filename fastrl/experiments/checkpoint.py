@@ -4,36 +4,53 @@ import hashlib
 import json
 import os
 import time
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from fastrl.agents import archive
-from fastrl.agents.base import Agent
 from fastrl.agents.encoding import encode
-from fastrl.experiments.envs import fingerprint
+from fastrl.experiments import format_1
+from fastrl.experiments.internals import Runs
+from fastrl.experiments.results import CURVES
+from fastrl.experiments.tasks import Outcome, Task
+from fastrl.problems.inspection import NotCompilable
+from fastrl.problems.mdp import MDP
+from fastrl.problems.translation import translate
 
-KIND, VERSION = "fastrl sweep", 1
+KIND, VERSION = "fastrl sweep", 2
 
 
 class Checkpoint:
-    """The runs that are `done`, `[setting, seed]`, whose results are in `curves`."""
+    """A sweep's results so far, and their file if it has a `path`.
+
+    Attributes:
+        done: The runs, `[setting, seed]`, whose results are in `arrays`.
+        agents: The settings, seeds and state of each population that was kept.
+        defaults: Options that the sweep leaves out, and that have another default today.
+        table: The digest of the env, if that is a table.
+        notes: What a file of format 1 says of any other env.
+    """
 
     def __init__(
-        self, path: Any, identity: dict[str, Any], agent: Agent, env: Any, curves: dict[str, Any]
+        self, path: Any, identity: dict[str, Any], env: Any, shape: tuple[int, int, int]
     ) -> None:
-        self._path, self._curves = path, curves
-        self.done = np.zeros(curves["returns"].shape[:2], bool)
+        self._path = None if path is None else os.path.expanduser(path)
+        self.done = np.zeros(shape[:2], bool)
+        self.arrays = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
+        self.arrays["greedy"] = np.zeros(shape[:2])
+        self.agents: list[tuple[Any, Any, Runs]] = []
+        self.defaults: dict[str, Any] = {}
+        self.notes: dict[str, str] | None = None
         self._next_write, self._unsaved = 0.0, False
-        if path is None:
+        if self._path is None:
             return
         self._identity = {name: _digest(value) for name, value in identity.items()}
-        self._env = fingerprint(env, agent)
-        if os.path.lexists(path):
-            self._resume()
-        else:  # a path that cannot be written should fail before the work, not after it
-            self._write()
-            self._next_write = 0.0
+        self.table = _table_digest(env)
+        if os.path.lexists(self._path):
+            self._resume(identity["clock"])
+        else:
+            archive.require_writable(self._path)
 
     def __enter__(self) -> Self:
         return self
@@ -42,38 +59,78 @@ class Checkpoint:
         if self._unsaved:
             self._write()
 
-    def add(self, runs: Any, results: dict[str, Any]) -> None:
-        for name, values in results.items():
-            self._curves[name][runs] = values
+    def add(self, task: Task, outcome: Outcome) -> None:
+        runs = task.settings, task.seeds
+        for name, values in outcome.arrays.items():
+            self.arrays[name][runs] = values
+        if outcome.agents:
+            self.agents.append((*runs, outcome.agents))
         self.done[runs], self._unsaved = True, self._path is not None
         if self._unsaved and time.monotonic() >= self._next_write:
             self._write()
 
+    def with_agents(self) -> Any:
+        """Return the runs whose agents were kept, `[setting, seed]`."""
+        kept = np.zeros_like(self.done)
+        for settings, seeds, _ in self.agents:
+            kept[settings, seeds] = True
+        return kept
+
+    def refuse(self, differing: str) -> NoReturn:
+        raise ValueError(
+            f"{self._path} belongs to a sweep with other {differing}; "
+            "use another path, or delete it"
+        )
+
     def _write(self) -> None:
         start = time.monotonic()
-        finished = {name: values[self.done] for name, values in self._curves.items()}
-        header = {"identity": self._identity, "env": self._env}
-        archive.write(self._path, KIND, VERSION, header, {"done": self.done, **finished})
+        arrays = {name: values[self.done] for name, values in self.arrays.items()}
+        for index, (settings, seeds, state) in enumerate(self.agents):
+            arrays[f"agents/{index}/runs"] = np.array([settings, seeds])
+            for part, named in state._asdict().items():
+                arrays |= {f"agents/{index}/{part}/{name}": named[name] for name in named}
+        header = {"identity": self._identity, "table": self.table, "defaults": self.defaults}
+        archive.write(self._path, KIND, VERSION, header, {"done": self.done, **arrays})
         # Writing takes at most a twentieth of the time.
         self._next_write, self._unsaved = start + 20 * (time.monotonic() - start), False
 
-    def _resume(self) -> None:
+    def _resume(self, clock: str) -> None:
         with archive.read(self._path, KIND, VERSION) as (header, arrays):
+            if header["version"] == 1:
+                header = header | {"defaults": format_1.TABULAR_DEFAULTS}
+                header["table"] = header["env"]["make-up"] if self.table else None
+                self.notes = None if self.table else header["env"]
+                arrays = format_1.completed(arrays, clock)
             theirs = header["identity"]
             differing = [name for name, own in self._identity.items() if theirs[name] != own]
-            changed = [
-                name for name, own in self._env.items() if header["env"].get(name, own) != own
-            ]
-            differing += [f"env: its {changed[0]} differs"] if changed else []
+            differing += ["env"] if header["table"] != self.table else []
             if not differing:
-                self.done[...] = arrays["done"]
-                for name, values in self._curves.items():
+                self.done[...], self.defaults = arrays["done"], dict(header["defaults"])
+                for name, values in self.arrays.items():
                     values[self.done] = arrays[name]
+                self.agents = _agents_in(arrays)
+                if (self.with_agents() & ~self.done).any():
+                    raise ValueError("it has agents of runs that are not done")
         if differing:
-            raise ValueError(
-                f"{os.fspath(self._path)} belongs to a sweep with other {', '.join(differing)}; "
-                "use another path, or delete it"
-            )
+            self.refuse(", ".join(differing))
+
+
+def _agents_in(arrays: dict[str, Any]) -> list[tuple[Any, Any, Runs]]:
+    states: dict[str, Runs] = {}
+    for member, array in arrays.items():
+        if member.startswith("agents/") and not member.endswith("/runs"):
+            _, index, part, name = member.split("/")
+            getattr(states.setdefault(index, Runs({}, {})), part)[name] = array
+    places = (arrays[f"agents/{index}/runs"] for index in states)
+    return [(at[0], at[1], state) for at, state in zip(places, states.values(), strict=True)]
+
+
+def _table_digest(env: Any) -> str | None:
+    try:
+        mdp = env if isinstance(env, MDP) else translate(env)
+    except NotCompilable:
+        return None
+    return format_1.digest([*mdp.outcomes, mdp.start, mdp.action_mask, mdp.time_limit])
 
 
 def _digest(value: Any) -> str:

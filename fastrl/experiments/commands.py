@@ -20,7 +20,7 @@ from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear
 from fastrl.agents.tabular.algorithms import QLearning
 from fastrl.agents.tabular.base import TabularAgent
-from fastrl.experiments import sweeps, words
+from fastrl.experiments import internals, sweeps, words
 from fastrl.problems.features import Bins, Tiles, fit
 from fastrl.problems.mdp import MDP
 from fastrl.problems.planning import best_return
@@ -86,7 +86,9 @@ def sweep(given: Namespace) -> None:
     length = _length(given, env, cls.for_env(env, **options | first), share=10)
     running = {"backend": given.backend, "threads": given.threads, "path": given.checkpoint}
     runs = {"seeds": given.seeds, "seed": given.seed, "points": 100, "progress": True}
-    result = sweeps.sweep(cls, env, settings, **length, **runs, **running, **options)
+    result = sweeps.sweep(
+        cls, lambda: _make(given), settings, **length, **runs, **running, **options
+    )
     summary = result.summary(last=given.last)
     with contextlib.ExitStack() as stack:
         file = (
@@ -176,7 +178,7 @@ def _agent(given: Namespace, env: Any, options: dict[str, Any]) -> tuple[Any, di
 def _require_options(cls: type[Agent], options: dict[str, Any]) -> None:
     if "seed" in options:
         raise ValueError("give the seed with --seed")
-    if unknown := options.keys() - cls._option_names():
+    if unknown := options.keys() - internals.option_names(cls):
         raise ValueError(
             f"{cls.__name__} has no option {min(unknown)}; --agent picks another agent"
         )
@@ -185,11 +187,14 @@ def _require_options(cls: type[Agent], options: dict[str, Any]) -> None:
 def _length(given: Namespace, env: Any, agent: Agent, share: int = 1) -> dict[str, Any]:
     if given.steps or given.episodes:
         return {"steps": given.steps} if given.steps else {"episodes": given.episodes}
-    if not (
-        isinstance(agent, TabularAgent) and agent._venue(env, given.backend).backend != "python"
-    ):
+    if not _is_quick(agent, env, given):
         return {"steps": 200_000}
-    return {"steps": (20_000_000 if agent._light else 2_000_000) // share}
+    return {"steps": (20_000_000 if internals.is_light(agent) else 2_000_000) // share}
+
+
+def _is_quick(agent: Agent, env: Any, given: Namespace) -> bool:
+    venue = internals.venue_of(agent, env, given.backend)
+    return isinstance(agent, TabularAgent) and venue.backend != "python"
 
 
 def _annealed(length: dict[str, int], options: dict[str, Any]) -> dict[str, Any]:
@@ -206,13 +211,12 @@ def _annealed(length: dict[str, int], options: dict[str, Any]) -> dict[str, Any]
 def _score(
     agent: Agent, env: Any, given: Namespace, episodes: int | None = None, limit: int | None = None
 ) -> None:
-    quick = isinstance(agent, TabularAgent) and agent._venue(env, given.backend).backend != "python"
-    episodes = episodes or (10_000 if quick else 100)
+    episodes = episodes or (10_000 if _is_quick(agent, env, given) else 100)
     returns = agent.evaluate(env, episodes, seed=given.seed, max_steps=limit, backend=given.backend)
     score = curves.interval(returns.ravel(), 0.95)
     margin = f" ± {score['high'] - score['mean']:.2g}" if returns.size > 1 else ""
     print(f"score    {score['mean']:.4g}{margin} over {returns.size:,} greedy episodes")
-    if 0 < agent._observations.size <= _LARGEST_SOLVED:
+    if 0 < Space(agent.observation_space, "observation").size <= _LARGEST_SOLVED:
         with contextlib.suppress(ValueError, FloatingPointError):  # no table, or no finite optimum
             print(f"optimum  {best_return(MDP.from_env(env)):.4g} (exact)")
 

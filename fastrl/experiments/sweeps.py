@@ -1,32 +1,33 @@
 """Settings × seeds, run as populations."""
 
-import copy
+import contextlib
 import itertools
-import numbers
+import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, as_completed
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
-from fastrl._core.refusals import DivergenceError
 from fastrl.agents.base import Agent, Backend
 from fastrl.agents.neural import SarsaCritic
-from fastrl.agents.options import number
-from fastrl.agents.running.backends import thread_count
-from fastrl.agents.running.job import Length, length_of
+from fastrl.agents.options import flag, number
+from fastrl.agents.running import gpu
+from fastrl.agents.running.backends import Venue, thread_count
+from fastrl.agents.running.job import length_of
 from fastrl.agents.running.progress import progress_bar
-from fastrl.experiments import envs
+from fastrl.agents.tabular.base import TabularAgent
+from fastrl.experiments import format_1, internals, repeats
 from fastrl.experiments.checkpoint import Checkpoint
-from fastrl.experiments.results import CURVES, SweepResult
-from fastrl.problems import checks
+from fastrl.experiments.executors import Workers
+from fastrl.experiments.results import SweepResult
+from fastrl.experiments.sources import Source
+from fastrl.experiments.tasks import Outcome, Task, Work, grouped, tasks_for
+from fastrl.problems import checks, copies
 
-_PER_AGENT = {
-    *("alpha", "gamma", "epsilon", "temperature", "initial_q", "lam", "n", "planning_steps"),
-    *("learning_rate", "actor_learning_rate", "entropy"),
-}
+_POINT_BYTES = 32
 _TASK_BYTES, _GPU_TASK_BYTES = 2**28, 2**32
 _TASKS, _EXECUTOR_TASKS = 32, 256  # enough to resume from, and to spread over a cluster
 
@@ -43,12 +44,13 @@ def sweep(
     seed: int = 0,
     executor: Executor | None = None,
     path: str | os.PathLike[str] | None = None,
+    keep_agents: bool = False,
     backend: Backend = "auto",
     threads: int | None = None,
     progress: bool = False,
     **options: Any,
 ) -> SweepResult:
-    """Train `seeds` agents under each setting, and return all their learning curves.
+    """Train `seeds` agents under each setting, and return their curves and greedy scores.
 
     Run j of a setting is agent j of `agent.for_env(env, n_agents=seeds, seed=seed, **setting)`,
     however the work is shared out; on a vector env, each run has all the sub-envs. `steps`,
@@ -56,12 +58,19 @@ def sweep(
 
     Args:
         agent: An agent class, such as `fastrl.Sarsa`.
+        env: As in `learn`, or a function that makes one. Each run gets its own, as it was given.
         settings: A list of values for each option, for every combination; or a list of settings.
         executor: Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`.
             Each of its tasks uses one thread unless `threads` is given.
         path: A file that keeps finished runs, so that the same call resumes from it. A file from
             a different sweep is refused.
+        keep_agents: Return the trained agents too, and keep them in `path`.
         options: Agent options that all settings share.
+
+    Raises:
+        TypeError: If a Python env cannot be copied; give a function that makes one.
+        ValueError: If `path` belongs to another sweep, or the env's runs do not repeat.
+        FloatingPointError: If a run diverges.
     """
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise TypeError(f"agent must be a class such as fastrl.Sarsa, got {agent!r:.80}")
@@ -76,147 +85,117 @@ def sweep(
         )
     listed, length = _listed(settings, options), length_of(steps, episodes, points)
     n_seeds, seed = checks.count("seeds", seeds), checks.count("seed", seed, 0, 2**256)
-    shape = len(listed), n_seeds, length.points
-    checks.fits_in_memory(
-        f"A sweep of {shape} points", 24 * shape[0] * shape[1] * shape[2], "; use fewer points="
-    )
-    cls: Any = agent
-    groups, size = _grouped(listed), 0
-    for group in groups:  # find any mistake before the work starts
-        for name in group.columns.keys() - {"initial_q"}:
-            number(agent.__name__, name, group.columns[name])
-        for extreme in np.min, np.max:
-            values = {name: extreme(column) for name, column in group.columns.items()}
-            trial = cls.for_env(env, seed=seed, **options | group.first | values)
-            size = max(size, trial._nbytes + 24 * length.points)
-    venue = trial._venue(env, backend)
+    keep_agents = flag("sweep", "keep_agents", keep_agents)
     cores = 1 if executor and threads is None else thread_count(threads)
+    shape, runs = (len(listed), n_seeds, length.points), len(listed) * n_seeds
+    results_size = _POINT_BYTES * math.prod(shape)
+    checks.fits_in_memory(f"A sweep of {shape} points", results_size, "; use fewer points=")
 
-    runs = len(listed) * n_seeds
-    if backend == "cuda":
-        batch = _GPU_TASK_BYTES // size
-    elif venue.backend == "python":
-        batch = 1
-    else:
-        share = runs // _EXECUTOR_TASKS if executor else runs // _TASKS
-        busy = cores * (8 if trial._light else 1)
-        busy = min(busy, runs // _TASKS) if executor else busy
-        batch = min(max(share, busy), _TASK_BYTES // size)
+    with contextlib.ExitStack() as stack:
+        sample = stack.enter_context(Source(env, False).opened()) if copies.is_factory(env) else env
+        trial = _largest(agent, sample, listed, options)
+        venue, size = internals.venue_of(trial, sample, backend), internals.size_of(trial)
+        if keep_agents:
+            needed = results_size + 2 * size * runs
+            checks.fits_in_memory(f"Keeping {runs:,} agents", needed, "; drop keep_agents=")
+        in_python = venue.backend == "python"
+        source = Source(env if in_python else sample, compiled=not in_python)
 
-    if copies_env := bool(executor) and not venue.compiled:
-        envs.require_copyable(env)
+        identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}
+        identity |= {"seeds": n_seeds, "backend": in_python, **length._asdict()}
+        checkpoint = stack.enter_context(Checkpoint(path, identity, sample, shape))
+        options = (checkpoint.defaults if issubclass(agent, TabularAgent) else {}) | options
 
-    curves = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
-    identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}
-    identity |= {"seeds": n_seeds, "backend": venue.backend == "python", **length._asdict()}
-    with (
-        Checkpoint(path, identity, trial, env, curves) as checkpoint,
-        progress_bar(progress, runs, "runs") as report,
-    ):
-        job = _Work(agent, env, length, seed, backend, cores, copies_env)
-        tasks = _tasks(groups, listed, options, checkpoint.done, max(1, batch))
-        for task, results in _results(job, tasks, executor):
-            checkpoint.add((task.settings, task.seeds), results)
-            if report:
-                report(checkpoint.done.sum())
-    return SweepResult._from_curves(listed, length, curves)
+        in_threads = backend == "cuda" and isinstance(executor, ThreadPoolExecutor)
+        device = gpu.current_device() if in_threads else None
+        work = Work(agent, source, length, seed, backend, cores, keep_agents, device)
+        workers = Workers(work, executor)
+        size += _POINT_BYTES * length.points
+        if backend == "cuda":  # half, which leaves room for the env and for other programs
+            batch = min(_GPU_TASK_BYTES, workers.gpu_memory() // 2) // size
+        else:
+            batch = 1 if in_python else _batch(runs, size, cores, trial, bool(executor))
 
+        def run(wanted: Any, do: Any = None) -> Iterator[tuple[Task, Outcome]]:
+            return workers.run(tasks_for(wanted, listed, options, max(1, batch)), do)
 
-@dataclass(frozen=True)
-class _Task:
-    """One population: the setting and seed of each of its agents, and its options."""
+        def finish(wanted: Any) -> None:
+            count = runs - wanted.sum()
+            with progress_bar(progress, runs, "runs") as report:
+                for task, outcome in run(wanted):
+                    checkpoint.add(task, outcome)
+                    count += len(task.seeds)
+                    if report:
+                        report(count)
 
-    settings: Any
-    seeds: Any
-    options: dict[str, Any]
-    described: list[dict[str, Any]]  # for errors
-
-
-@dataclass(frozen=True)
-class _Work:
-    agent: Any
-    env: Any
-    length: Length
-    seed: int
-    backend: Backend
-    threads: int
-    copies_env: bool  # an executor's threads must not step one env
-
-    def __call__(self, task: _Task) -> dict[str, Any]:
-        env = copy.deepcopy(self.env) if self.copies_env else self.env
-        agents = self.agent.for_env(env, n_agents=len(task.seeds), seed=self.seed, **task.options)
-        agents._start(streams=task.seeds)
-        clock, total, points = self.length
-        try:
-            with envs.statistics_kept(env):
-                history = agents.learn(
-                    env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
-                )
-        except DivergenceError as error:
-            agent = getattr(error, "agent", 0)
-            raise DivergenceError(
-                f"run {task.seeds[agent]} of the setting {task.described[agent]} diverged: "
-                "its step size or the rewards are too large"
-            ) from error
-        other_clock = history.steps if clock == "episodes" else history.episodes
-        return {"returns": history.returns, "lengths": history.lengths, "other_clock": other_clock}
+        if path is not None and checkpoint.table is None:
+            _require_same_env(checkpoint, run, venue, source)
+        finish(~(checkpoint.with_agents() if keep_agents else checkpoint.done))
+        result = SweepResult._from_arrays(listed, length, checkpoint.arrays)
+        if result._is_endless() and (unrated := np.isnan(result.reward_rate).any(axis=2)).any():
+            finish(unrated)  # runs from a file of format 1, which could not be ranked
+        agents = _lone_agents(work, sample, listed, options, checkpoint) if keep_agents else None
+    return SweepResult._from_arrays(listed, length, checkpoint.arrays, agents)
 
 
-def _results(
-    work: _Work, tasks: Iterable[_Task], executor: Executor | None
-) -> Iterator[tuple[_Task, dict[str, Any]]]:
-    if executor is None:
-        yield from ((task, work(task)) for task in tasks)
-        return
-    pending = {executor.submit(work, task): task for task in tasks}
-    try:
-        for future in as_completed(pending):
-            yield pending.pop(future), future.result()
-    finally:
-        for future in pending:
-            future.cancel()
+def _largest(cls: Any, env: Any, listed: list[dict[str, Any]], options: dict[str, Any]) -> Agent:
+    """Return the largest agent of the sweep, and find any mistake before the work starts."""
+
+    def trials() -> Iterator[Agent]:
+        for group in grouped(listed):
+            for name in group.columns.keys() - {"initial_q"}:
+                number(cls.__name__, name, group.columns[name])
+            for extreme in np.min, np.max:
+                values = {name: extreme(column) for name, column in group.columns.items()}
+                yield cls.for_env(env, seed=0, **options | group.first | values)
+
+    return max(trials(), key=internals.size_of)
 
 
-class _Group(NamedTuple):
-    """Settings that differ only in numbers, and so can go into the same populations."""
-
-    members: list[int]
-    first: dict[str, Any]
-    columns: dict[str, Any]  # each member's numbers
-
-
-def _grouped(listed: list[dict[str, Any]]) -> list[_Group]:
-    alike: dict[Any, list[int]] = {}
-    for index, setting in enumerate(listed):
-        key = tuple((name, _is_number(name, value) or id(value)) for name, value in setting.items())
-        alike.setdefault(key, []).append(index)
-    groups = []
-    for members in alike.values():
-        first = listed[members[0]]
-        names = [name for name, value in first.items() if _is_number(name, value)]
-        columns = {name: np.array([listed[member][name] for member in members]) for name in names}
-        groups.append(_Group(members, first, columns))
-    return groups
+def _batch(runs: int, size: int, cores: int, trial: Agent, spread: bool) -> int:
+    """Return how many runs of `size` bytes make a task for the fused loop."""
+    share = runs // (_EXECUTOR_TASKS if spread else _TASKS)
+    busy = cores * (8 if internals.is_light(trial) else 1)
+    busy = min(busy, runs // _TASKS) if spread else busy
+    return min(max(share, busy), _TASK_BYTES // size)
 
 
-def _tasks(
-    groups: list[_Group], listed: list[Any], options: dict[str, Any], done: Any, batch: int
-) -> Iterator[_Task]:
-    for indices, first, columns in groups:
-        members = np.array(indices)
-        which, seeds = np.nonzero(~done[members])
-        for start in range(0, len(seeds), batch):
-            rows = which[start : start + batch]
-            varied = {name: column[rows] for name, column in columns.items()}
-            if "initial_q" in varied:
-                varied["initial_q"] = varied["initial_q"][:, None, None]
-            settings = members[rows]
-            described = [listed[index] for index in settings]
-            yield _Task(settings, seeds[start : start + batch], options | first | varied, described)
+def _require_same_env(
+    checkpoint: Checkpoint, run: repeats.Run, venue: Venue, source: Source
+) -> None:
+    repeatable = checkpoint.done
+    if venue.backend == "python":  # whose runs in format 1 had other seeds
+        repeatable = repeatable & ~np.isnan(checkpoint.arrays["greedy"])
+    if repeatable.any():
+        if differing := repeats.difference(run, repeatable, checkpoint.arrays):
+            checkpoint.refuse(
+                f"env: {differing} now comes out otherwise, so the env has changed, or it starts "
+                "from something that no seed fixes"
+            )
+    elif not checkpoint.done.any():
+        repeats.require_repeatable(run, repeatable.shape)
+    elif checkpoint.notes:
+        with source.opened() as env:
+            if differing := format_1.difference(checkpoint.notes, venue._replace(env=env)):
+                checkpoint.refuse(f"env: {differing}")
+        warnings.warn(
+            "the checkpoint is of format 1, whose runs on a Python env cannot be repeated, so not "
+            "every change to the env would show; delete the file if there has been any",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
-def _is_number(name: str, value: Any) -> bool:
-    return name in _PER_AGENT and isinstance(value, numbers.Real)
+def _lone_agents(
+    work: Work, env: Any, listed: list[Any], options: dict[str, Any], checkpoint: Checkpoint
+) -> list[list[Any]]:
+    agents = np.empty(checkpoint.done.shape, object)
+    for settings, seeds, state in checkpoint.agents:
+        for index, (setting, seed) in enumerate(zip(settings, seeds, strict=True)):
+            agent = work.agent.for_env(env, seed=work.seed, **options | listed[setting])
+            internals.adopt(agent, state, index)
+            agents[setting, seed] = agent
+    return agents.tolist()
 
 
 def _listed(settings: Any, options: dict[str, Any]) -> list[dict[str, Any]]:

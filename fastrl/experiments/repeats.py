@@ -1,0 +1,88 @@
+"""Telling whether finished runs came from this env, by doing some of them again."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastrl.agents.running.job import Length
+from fastrl.experiments.tasks import Outcome, Task, Work
+
+Run = Callable[..., Iterator[tuple[Task, Outcome]]]  # of the runs wanted, and what to do with each
+
+_SHARE, _FEWEST, _MOST = 5, 2, 12
+_TRIAL_STEPS = 100
+_UNREPEATABLE = (
+    "path= needs an env whose runs repeat, as that is how a sweep knows its env again, but two "
+    "runs with one seed differed. Have the env draw from self.np_random, np.random or random, and "
+    "keep nothing in its class or module; or else drop path="
+)
+
+
+def require_repeatable(run: Run, shape: tuple[int, ...]) -> None:
+    """Find out before the work, with two short runs, if it could never be resumed."""
+    first = np.zeros(shape, bool)
+    first[0, 0] = True
+    one, other = (outcome for _ in range(2) for _, outcome in run(first, _briefly))
+    if not _same(_everything(one), _everything(other)):
+        raise ValueError(_UNREPEATABLE)
+
+
+def difference(run: Run, finished: Any, arrays: dict[str, Any]) -> str | None:
+    """Repeat some of the `finished` runs, and name one that comes out otherwise, if any does."""
+    for task, outcome in run(chosen(finished, arrays)):
+        for row, place in enumerate(zip(task.settings, task.seeds, strict=True)):
+            found = {name: values[row] for name, values in outcome.arrays.items()}
+            kept = {name: values[place] for name, values in arrays.items()}
+            if np.isnan(kept["greedy"]):  # as in format 1
+                del kept["greedy"], kept["reward_rate"]
+            if _same(kept, found):
+                continue
+            alone = np.zeros_like(finished)
+            alone[place] = True
+            ((_, again),) = run(alone)
+            if not _same({name: values[0] for name, values in again.arrays.items()}, found):
+                raise ValueError(_UNREPEATABLE)
+            return f"run {place[1]} of the setting {task.described[row]}"
+    return None
+
+
+def chosen(finished: Any, arrays: dict[str, Any]) -> Any:
+    """Return the runs to repeat, `[setting, seed]`.
+
+    A reward that few runs reach shows in their curves as a peak or a trough, so the runs with the
+    most extreme come first. Then come those that went furthest, and an even spread of the rest.
+    """
+    places = np.flatnonzero(finished)
+    count = min(len(places), int(np.clip(len(places) // _SHARE, _FEWEST, _MOST)))
+    returns, rates, lengths = (
+        arrays[name][finished] for name in ("returns", "reward_rate", "lengths")
+    )
+    greedy = arrays["greedy"][finished][:, None]
+    order = []
+    for curves in returns, -returns, rates, -rates, lengths, greedy, -greedy, -lengths:
+        peaks = np.fmax.reduce(curves, axis=1)
+        if not np.isnan(peaks).all():
+            order.append(np.lexsort((-np.nansum(curves, axis=1), -peaks))[0])
+    order += np.linspace(0, len(places) - 1, count).astype(int).tolist()
+    wanted = np.zeros_like(finished)
+    wanted.flat[places[list(dict.fromkeys(order))[:count]]] = True
+    return wanted
+
+
+def _briefly(work: Work, task: Task) -> Outcome:
+    length = Length("steps", _TRIAL_STEPS, _TRIAL_STEPS)
+    return dataclasses.replace(work, length=length, keep_agents=True)(task)
+
+
+def _everything(outcome: Outcome) -> dict[str, Any]:
+    assert outcome.agents
+    own = outcome.agents.own  # which shows noise in the observations too
+    return outcome.arrays | {
+        f"agent {name}": np.frombuffer(own[name].tobytes(), "u1") for name in own
+    }
+
+
+def _same(expected: dict[str, Any], found: dict[str, Any]) -> bool:
+    return all(np.array_equal(expected[name], found[name], equal_nan=True) for name in expected)

@@ -1,0 +1,66 @@
+"""Where each run of a sweep gets its env, in this process or another."""
+
+import contextlib
+import io
+import pickle
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+from gymnasium.utils import EzPickle
+
+from fastrl.problems import copies
+
+
+class Source:
+    """Gives envs as `env` is now, or as it makes them. A run that is `compiled` only reads its env,
+    and so needs no copy.
+    """
+
+    def __init__(self, env: Any, compiled: bool) -> None:
+        self._env, self._compiled = env, compiled
+        self._make = (lambda: env) if compiled else copies.maker_of(env)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Any]:
+        env = self._make()
+        try:
+            yield env
+        finally:
+            # A copy is left open, as closing it could release what the original still uses.
+            if copies.is_factory(self._env) and hasattr(env, "close"):
+                env.close()
+
+    def __reduce__(self) -> Any:
+        return _unpickled, (self._pickled, self._compiled)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        try:
+            _Pickler(file := io.BytesIO()).dump(self._env)
+        except Exception as error:
+            raise TypeError(
+                f"the env cannot be sent to the executor's processes ({error}); as env, give a "
+                "function that makes one, such as lambda: gymnasium.make(...)"
+            ) from error
+        return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, EzPickle):  # which would be rebuilt from its first arguments
+            return _blank, (type(obj),), vars(obj), None, None, _update
+        return super().reducer_override(obj)
+
+
+def _blank(cls: type) -> Any:
+    return object.__new__(cls)
+
+
+def _update(obj: Any, attributes: dict[str, Any]) -> None:
+    vars(obj).update(attributes)
+
+
+def _unpickled(data: bytes, compiled: bool) -> Source:
+    return Source(pickle.loads(data), compiled)

@@ -1,0 +1,132 @@
+"""A sweep's runs, shared out as populations."""
+
+import contextlib
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrl._core.refusals import DivergenceError
+from fastrl.agents.base import Backend
+from fastrl.agents.running import gpu
+from fastrl.agents.running.job import Length
+from fastrl.experiments import greedy, internals
+from fastrl.experiments.sources import Source
+
+_PER_AGENT = {
+    *("alpha", "gamma", "epsilon", "temperature", "initial_q", "lam", "n", "planning_steps"),
+    *("learning_rate", "actor_learning_rate", "entropy"),
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """One population: the setting and seed of each of its agents, and its options."""
+
+    settings: Any
+    seeds: Any
+    options: dict[str, Any]  # as a lone agent would take them
+    varied: dict[str, Any]  # a number for each agent
+    described: list[dict[str, Any]]  # for errors
+
+
+class Outcome(NamedTuple):
+    arrays: dict[str, Any]  # each [run, ...]
+    agents: internals.Runs | None
+
+
+@dataclass(frozen=True)
+class Work:
+    """What all the tasks of a sweep have in common."""
+
+    agent: Any
+    source: Source
+    length: Length
+    seed: int
+    backend: Backend
+    threads: int
+    keep_agents: bool
+    device: int | None  # the caller's GPU, for an executor's threads
+
+    def __call__(self, task: Task) -> Outcome:
+        clock, total, points = self.length
+        with self._on_device(), self.source.opened() as env:
+            agents = self._population(task, env)
+            try:
+                history = agents.learn(
+                    env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
+                )
+            except DivergenceError as error:
+                agent = getattr(error, "agent", 0)
+                raise DivergenceError(
+                    f"run {task.seeds[agent]} of the setting {task.described[agent]} diverged: "
+                    "its step size or the rewards are too large"
+                ) from error
+            arrays = {
+                name: getattr(history, name) for name in ("returns", "lengths", "reward_rate")
+            }
+            arrays["other_clock"] = history.steps if clock == "episodes" else history.episodes
+            arrays["greedy"] = greedy.scores(agents, env, self.length, self.backend, self.threads)
+        return Outcome(arrays, internals.state_of(agents) if self.keep_agents else None)
+
+    def free_gpu_memory(self) -> int:
+        with self._on_device():
+            return gpu.free_memory()
+
+    def _population(self, task: Task, env: Any) -> Any:
+        options = task.options | task.varied
+        # With all three axes, its meaning cannot depend on the number of agents in the task.
+        if "initial_q" in task.varied:
+            options["initial_q"] = task.varied["initial_q"][:, None, None]
+        elif np.ndim(options.get("initial_q", 0)):
+            lone = self.agent.for_env(env, seed=self.seed, **task.options)
+            options["initial_q"] = np.array(lone.initial_q, ndmin=3)
+        agents = self.agent.for_env(env, n_agents=len(task.seeds), seed=self.seed, **options)
+        internals.restart(agents, task.seeds)
+        return agents
+
+    def _on_device(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.device is None else gpu.on_device(self.device)
+
+
+class Group(NamedTuple):
+    """Settings that differ only in numbers, and so can go into the same populations."""
+
+    members: list[int]
+    first: dict[str, Any]
+    columns: dict[str, Any]  # each member's numbers
+
+
+def grouped(listed: list[dict[str, Any]]) -> list[Group]:
+    alike: dict[Any, list[int]] = {}
+    for index, setting in enumerate(listed):
+        key = tuple((name, _is_number(name, value) or id(value)) for name, value in setting.items())
+        alike.setdefault(key, []).append(index)
+    groups = []
+    for members in alike.values():
+        first = listed[members[0]]
+        names = [name for name, value in first.items() if _is_number(name, value)]
+        columns = {name: np.array([listed[member][name] for member in members]) for name in names}
+        groups.append(Group(members, first, columns))
+    return groups
+
+
+def tasks_for(
+    wanted: Any, listed: list[dict[str, Any]], options: dict[str, Any], batch: int
+) -> Iterator[Task]:
+    """Share out the runs that are `wanted`, `[setting, seed]`, at most `batch` to a task."""
+    for indices, first, columns in grouped(listed):
+        members = np.array(indices)
+        which, seeds = np.nonzero(wanted[members])
+        for start in range(0, len(seeds), batch):
+            rows = which[start : start + batch]
+            varied = {name: column[rows] for name, column in columns.items()}
+            settings = members[rows]
+            described = [listed[index] for index in settings]
+            yield Task(settings, seeds[start : start + batch], options | first, varied, described)
+
+
+def _is_number(name: str, value: Any) -> bool:
+    return name in _PER_AGENT and isinstance(value, numbers.Real)
