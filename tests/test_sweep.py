@@ -2,6 +2,7 @@ import contextlib
 import dataclasses
 import os
 import pickle
+import random
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -129,6 +130,23 @@ def test_each_run_gets_the_env_as_it_was_given():
     assert everything(made) == everything(forward)
     alone = fastrl.Sarsa.for_env(env, epsilon=1, seed=0).learn(env, episodes=300)
     assert_array_equal(forward.returns[1, 0], alone.returns)
+
+
+def test_envs_that_draw_from_the_global_generators_repeat_in_any_thread(tmp_path):
+    def make():
+        arms = [random.random() for _ in range(4)]
+        return Choice(lambda env, action: (arms[action] + random.random(), True))
+
+    before, options = random.getstate(), {"grid": {"alpha": [0.5]}, "seeds": 3}
+    expected = small(make, path=tmp_path / "sweep", **options)
+    with ThreadPoolExecutor(2) as pool:
+        for path in None, tmp_path / "sweep":
+            assert everything(small(make, executor=pool, path=path, **options)) == everything(
+                expected
+            )
+    assert random.getstate() == before
+    trio = fastrl.Sarsa.for_env(make, n_agents=3, seed=0, alpha=0.5)
+    assert_array_equal(expected.returns[0], trio.learn(make, episodes=100).returns)
 
 
 def test_an_env_that_cannot_be_copied_is_made_and_closed():

@@ -8,7 +8,9 @@ import numpy as np
 from fastrl.agents import saving
 from fastrl.agents.base import Agent
 from fastrl.agents.running.backends import Venue
+from fastrl.agents.running.generators import key_of
 from fastrl.agents.running.job import Length
+from fastrl.agents.running.supply import Supply
 from fastrl.agents.tabular.base import TabularAgent
 
 
@@ -41,6 +43,11 @@ def restart(agents: Agent, streams: Any) -> None:
     agents._start(streams=streams)
 
 
+def key(agents: Agent) -> int:
+    """Return the number from which `learn` would seed the making of the first agent's env."""
+    return key_of(agents._minds[0])
+
+
 def play(agents: Agent, venue: Venue, length: Length, limit: int, threads: int) -> tuple[Any, Any]:
     """Play as `evaluate` does, but also by steps, and cut episodes at `limit` without a warning.
 
@@ -48,10 +55,11 @@ def play(agents: Agent, venue: Venue, length: Length, limit: int, threads: int) 
     """
     minds = agents._bystanders()
     minds["rng_counter"] ^= np.uint64(2**63)
-    job = agents._job(minds, lambda _: agents._greedy_in(venue), length, threads)
-    job.time_limit, job.evaluating = limit, True
-    with contextlib.closing(venue.runner(job)) as runner:
-        runner.run_until(length.total)
+    with Supply(venue.env, minds) as supply:
+        job = agents._job(minds, lambda _: agents._greedy_in(venue), length, supply, threads)
+        job.time_limit, job.evaluating = limit, True
+        with contextlib.closing(venue.runner(job)) as runner:
+            runner.run_until(length.total)
     return job.tally.returns[:, 0], job.tally.other_clock[:, 0]
 
 

@@ -10,6 +10,8 @@ from typing import Any
 import cloudpickle
 from gymnasium.utils import EzPickle
 
+from fastrl.agents.running.generators import Generators, seed_for
+from fastrl.agents.running.turns import turns
 from fastrl.problems import copies
 
 
@@ -20,17 +22,23 @@ class Source:
 
     def __init__(self, env: Any, compiled: bool) -> None:
         self._env, self._compiled = env, compiled
+        self.makes = copies.is_factory(env)
         self._make = (lambda: env) if compiled else copies.maker_of(env)
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Any]:
-        env = self._make()
+    def opened(self, key: int = 0) -> Iterator[Any]:
+        """Give an env. What a function draws as it makes one follows from `key`."""
+        if not self.makes:
+            yield self._make()  # left open, as closing could release what the original still uses
+            return
+        with _own_generators(seed_for(key, "making")):
+            env = self._make()
         try:
             yield env
         finally:
-            # A copy is left open, as closing it could release what the original still uses.
-            if copies.is_factory(self._env) and hasattr(env, "close"):
-                env.close()
+            if hasattr(env, "close"):
+                with _own_generators(0):
+                    env.close()
 
     def __reduce__(self) -> Any:
         return _unpickled, (self._pickled, self._compiled)
@@ -52,6 +60,15 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(obj, EzPickle):  # which would be rebuilt from its first arguments
             return _blank, (type(obj),), vars(obj), None, None, _update
         return super().reducer_override(obj)
+
+
+@contextlib.contextmanager
+def _own_generators(key: int) -> Iterator[None]:
+    try:
+        with Generators(key):
+            yield
+    finally:
+        turns.give_up()
 
 
 def _blank(cls: type) -> Any:

@@ -52,8 +52,7 @@ class Work:
 
     def __call__(self, task: Task) -> Outcome:
         clock, total, points = self.length
-        with self._on_device(), self.source.opened() as env:
-            agents = self._population(task, env)
+        with self._on_device(), self._prepared(task) as (agents, env):
             try:
                 history = agents.learn(
                     env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
@@ -74,6 +73,16 @@ class Work:
     def free_gpu_memory(self) -> int:
         with self._on_device():
             return gpu.free_memory()
+
+    @contextlib.contextmanager
+    def _prepared(self, task: Task) -> Iterator[tuple[Any, Any]]:
+        with contextlib.ExitStack() as stack:
+            env = stack.enter_context(self.source.opened())
+            agents = self._population(task, env)
+            if self.source.makes:  # again, from the run's own seed, as `learn` would
+                stack.close()
+                env = stack.enter_context(self.source.opened(internals.key(agents)))
+            yield agents, env
 
     def _population(self, task: Task, env: Any) -> Any:
         options = task.options | task.varied
