@@ -6,7 +6,7 @@ from fastrl import kernels
 from fastrl.agents.history import History
 from fastrl.agents.neural import DQN, ActorCritic, SarsaCritic
 from fastrl.agents.saving import load
-from fastrl.agents.schedules import Exponential, Linear, Visits
+from fastrl.agents.schedules import Exponential, Linear, Settling, Visits
 from fastrl.agents.stepping._batch import epsilon_greedy, q_learning_update, sarsa_update
 from fastrl.agents.tabular.algorithms import (
     DoubleQLearning,
@@ -47,6 +47,7 @@ __all__ = [
     "Sarsa",
     "SarsaCritic",
     "SarsaLambda",
+    "Settling",
     "SweepResult",
     "TabularAgent",
     "Tiles",

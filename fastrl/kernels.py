@@ -18,7 +18,7 @@ from fastrl._core.arguments import (
     observation_for,
     outside,
     refuse,
-    refuse_for,
+    refuse_step,
     require_mask_length,
     require_step,
     require_writable,
@@ -33,7 +33,7 @@ from fastrl._core.instructions import rarely
 from fastrl._core.mind import Fault
 from fastrl._core.refusals import Refused
 from fastrl._core.rows import row_max
-from fastrl._core.spans import Span
+from fastrl._core.spans import Span, address_of
 from fastrl._core.stepping import Handle
 
 __all__ = ["act", "epsilon_greedy", "greedy", "observe", "q_learning_update", "sarsa_update"]
@@ -54,10 +54,10 @@ def act(handle: Handle, i: int, state: Any, mask: Mask = None) -> int:
     share a handle if they use different `i`.
     """
     observation, legal = observation_for(handle, state), mask_span(mask)
-    require_mask_length(legal, handle.n_actions)
+    require_mask_length(legal, handle.n_actions, address_of(handle.minds))
     action = handle.act(typed("i", i, "index"), observation, legal)
     if rarely(action < 0):
-        refuse_for(handle, action, i, observation, 0.0)
+        refuse_step(handle, action, i, observation, 0.0)
     return action
 
 
@@ -73,12 +73,12 @@ def observe(
 ) -> None:
     """Let agent `i` learn from the outcome of its last action, as `agent.observe` does."""
     observation, legal = observation_for(handle, next_state), mask_span(mask)
-    require_mask_length(legal, handle.n_actions)
+    require_mask_length(legal, handle.n_actions, address_of(handle.minds))
     earned, ended = typed("reward", reward, "number"), typed("terminated", terminated, "flag")
     cut = typed("truncated", truncated, "flag")
     fault = handle.observe(typed("i", i, "index"), observation, earned, ended, cut, legal)
     if rarely(fault < 0):
-        refuse_for(handle, fault, i, observation, earned)
+        refuse_step(handle, fault, i, observation, earned)
 
 
 @_inlined
@@ -128,7 +128,7 @@ def q_learning_update(
     next_value = 0.0
     if not typed("terminated", terminated, "flag"):
         if rarely(not any_legal(legal)):
-            refuse(Fault.EMPTY_MASK.value, 0, 0, 0.0)
+            refuse(Fault.EMPTY_MASK.value)
         next_value = row_max(next_row, legal)
     return _update(row, action, reward, next_value, alpha, gamma)
 
@@ -162,7 +162,7 @@ def _live_row(row: Span, state: int, n_states: int, mask: Span) -> Span:
         raise Refused("state must be from 0 to {}, got {}", n_states - 1, state)
     require_mask_length(mask, len(row))
     if rarely(len(row) == 0 or not any_legal(mask)):
-        refuse(Fault.EMPTY_MASK.value, 0, 0, 0.0)
+        refuse(Fault.EMPTY_MASK.value)
     if rarely(has_nan(row, mask)):
         action = 0
         while action < len(row) - 1 and not (np.isnan(row[action]) and is_legal(mask, action)):
@@ -192,5 +192,5 @@ def _update(
     require_step(earned, step, discount)
     error, applied = apply(row, action, earned, next_value, step, discount)
     if rarely(not applied):
-        refuse(Fault.NOT_FINITE.value, 0, 0, 0.0)
+        refuse(Fault.NOT_FINITE.value)
     return error

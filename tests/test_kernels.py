@@ -1,8 +1,13 @@
 """`fastrl.kernels` and the handle, inside users' compiled code; and the capsule, from C's side."""
 
+import _thread
 import copy
 import ctypes
 import gc
+import operator
+import sys
+import threading
+import warnings
 import weakref
 
 import numpy as np
@@ -10,7 +15,7 @@ import pytest
 from gymnasium import spaces
 from numba import TypingError, njit, prange, typed
 from numpy.testing import assert_array_equal
-from support import TABULAR, run_python, state_of
+from support import TABULAR, cliff, state_of
 from test_batch import LAYOUTS, one_by_one, transitions
 
 import fastrl
@@ -209,21 +214,62 @@ def test_a_handle_cannot_be_copied_away_from_its_memory():
         copy.deepcopy(fastrl.QLearning(5, 4).handle)
 
 
-def test_an_error_that_prange_drops_is_still_named():
-    code = """
-import warnings, fastrl, numba
-@numba.njit(parallel=True)
-def step(handle):
-    for i in numba.prange(100):
-        fastrl.kernels.act(handle, i, 9 if i == 99 else 0)
-with warnings.catch_warnings(record=True) as caught:
+@njit(parallel=True)
+def act_in_parallel(handle, states):
+    for i in prange(len(states)):
+        kernels.act(handle, i, states[i])
+
+
+def in_a_bare_thread(function, *arguments):
+    """Call compiled code as `prange` does: with no Python caller to receive its exception."""
+    done, hook = threading.Event(), sys.unraisablehook
+    sys.unraisablehook = lambda _: done.set()
     try:
-        step(fastrl.QLearning(3, 4, n_agents=100).handle)
-    except SystemError as error:  # if the caller's thread met it
-        print(error.__cause__)
-print(*(each.message for each in caught))
-"""
-    assert "state 9 is out of range" in run_python("-c", code)
+        _thread.start_new_thread(function, arguments)
+        assert done.wait(300)
+    finally:
+        sys.unraisablehook = hook
+
+
+def test_an_error_in_a_prange_thread_reaches_the_user():
+    for _ in range(3):
+        agents = fastrl.QLearning(5, 4, n_agents=100)
+        with pytest.raises((ValueError, SystemError)) as caught:  # noqa: PT012
+            act_in_parallel(agents.handle, np.arange(100) // 99 * 9)
+            agents.act(0)
+        assert "state 9 is out of range" in str(caught.value.__cause__ or caught.value)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *map(operator.attrgetter, ["q", "policy", "steps", "handle", "capsule"]),
+        *(operator.methodcaller(name, 0) for name in ("act", "predict", "reset")),
+        *(operator.methodcaller(name, cliff(9), 1) for name in ("learn", "evaluate")),
+        copy.deepcopy,
+    ],
+)
+def test_any_use_of_the_agent_raises_a_dropped_error_once(use):
+    agent = fastrl.QLearning(48, 4)
+    kernels.act(agent.handle, 0, 0, np.ones(4, bool))
+    in_a_bare_thread(kernels.act, agent.handle, 0, 0, np.ones(3, bool))
+    with pytest.raises(ValueError, match="must have 4 flags"):
+        use(agent)
+    use(agent)
+
+
+def test_a_dropped_error_about_a_bare_table_is_shown_every_time():
+    kernels.greedy(np.zeros((2, 4)), 0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for _ in range(2):
+            in_a_bare_thread(kernels.greedy, np.zeros((2, 4)), 7)
+            assert "got 7" in str(caught[-1].message)
+            caught.clear()
+
+
+def test_the_address_of_a_dead_handle_is_never_used_again():
+    assert len({fastrl.QLearning(1, 4).handle.address for _ in range(11_000)}) == 11_000
 
 
 def test_a_handle_follows_new_numbers_and_refuses_a_new_kind_of_schedule():

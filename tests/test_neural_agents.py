@@ -11,7 +11,7 @@ from test_neural_oracle import Oracle, finite_differences
 
 import fastrl
 from fastrl import DQN, ActorCritic
-from fastrl.agents.faults import DivergenceError
+from fastrl._core.refusals import DivergenceError
 
 BOX = spaces.Box(-np.inf, np.inf, (4,))
 both = pytest.mark.parametrize("kind", [ActorCritic, DQN])

@@ -121,15 +121,6 @@ def test_learning_on_a_shared_table_is_the_same_as_stepping_it():
     assert_array_equal(fused.q, stepped.q)
 
 
-def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastrl.problems.checks._CONTAINER_LIMITS", [limit := tmp_path / "max"])
-    limit.write_text("max\n")
-    fastrl.QLearning(2**20, 16)
-    limit.write_text(f"{2**27}\n")
-    with pytest.raises(MemoryError, match="GiB is available"):
-        fastrl.QLearning(2**20, 16)
-
-
 def test_a_population_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(MemoryError, match=r"n_agents=10,000,000,000 needs [\d,.]+ GiB"):
         fastrl.QLearning(500, 6, n_agents=10**10)

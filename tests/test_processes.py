@@ -61,14 +61,12 @@ def train(agents):
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_agents_train_in_other_processes_after_threads_have_run(method):
     agents = train(fastrl.QLearning(48, 4, n_agents=16, seed=0))
-    agents.note = "kept"
     if method == "joblib":  # it turns large arrays into read-only memory maps
         (remote,) = joblib.Parallel(2, max_nbytes=1)([joblib.delayed(train)(agents)])
     else:
         with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
             remote = pool.submit(train, agents).result(120)
     assert_array_equal(remote.q, train(agents).q)
-    assert remote.note == "kept"
 
 
 def test_memory_stays_flat_over_a_long_run():

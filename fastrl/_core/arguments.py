@@ -14,8 +14,8 @@ from fastrl._core.compiler import RULE_OPTIONS, rule
 from fastrl._core.instructions import rarely
 from fastrl._core.mind import Fault
 from fastrl._core.parts import PartType
-from fastrl._core.refusals import DivergenceError, OutOfTurnError, Refused
-from fastrl._core.spans import INT, Span, SpanType, pack
+from fastrl._core.refusals import KernelFault, Refused
+from fastrl._core.spans import INT, Span, SpanType, address_of, pack
 from fastrl._core.stepping import Handle, Vectors
 
 _SOURCE = types.UniTuple(types.uintp, 2)
@@ -129,10 +129,9 @@ def _observation_for(handle: Any, observation: Any) -> Any:
     _expect(is_vector and observation.dtype == types.float64, "state", wanted, observation)
 
     def vector(handle: Any, observation: Any) -> Span:
-        if len(observation) != handle.observations.n_inputs:
-            raise Refused(
-                "state has {} numbers, not {}", len(observation), handle.observations.n_inputs
-            )
+        size = handle.observations.n_inputs
+        if len(observation) != size:
+            refuse(Fault.VECTOR_LENGTH.value, address_of(handle.minds), len(observation), size)
         return _dense(observation)
 
     return vector
@@ -152,11 +151,9 @@ def outside(index: int, size: int) -> bool:
 
 
 @rule
-def require_mask_length(mask: Span, n_actions: int) -> None:
+def require_mask_length(mask: Span, n_actions: int, minds: int = 0) -> None:
     if mask is not None and rarely(len(mask) != n_actions):
-        raise Refused(
-            "a mask must have {} flags, one for each action, got {}", n_actions, len(mask)
-        )
+        refuse(Fault.MASK_LENGTH.value, minds, len(mask), n_actions)
 
 
 @rule
@@ -170,27 +167,19 @@ def require_step(reward: float, alpha: float, gamma: float) -> None:
 
 
 @rule
-def refuse_for(handle: Handle, fault: int, agent: int, state: Any, reward: float) -> None:
-    """Raise the error for a fault of a handle."""
-    if len(handle.minds) == 0:
-        raise Refused("the handle is stale: its agent was freed, or got another kind of schedule")
-    refuse(fault, agent, state, reward)
+def refuse_step(handle: Handle, fault: int, agent: int, state: Any, reward: float) -> None:
+    """Raise the error for a fault that a handle returned."""
+    if fault == Fault.BAD_STATE.value:
+        refuse(fault, address_of(handle.minds), _shown(state), 0)
+    if fault == Fault.BAD_REWARD.value:
+        refuse(fault, address_of(handle.minds), reward, 0)
+    refuse(fault, address_of(handle.minds), agent, len(handle.minds))
 
 
 @rule
-def refuse(fault: int, agent: int, state: Any, reward: float) -> None:
-    """Raise the error for a fault."""
-    if fault == Fault.BAD_AGENT.value:
-        raise Refused("i is {}, which is not the index of an agent", agent)
-    if fault == Fault.BAD_STATE.value:
-        raise Refused("state {} is out of range or not finite", _shown(state))
-    if fault == Fault.BAD_REWARD.value:
-        raise Refused("reward must be finite, got {}", reward)
-    if fault == Fault.EMPTY_MASK.value:
-        raise Refused("mask allows no action, in a state that is live")
-    if fault == Fault.NO_ACTION.value:
-        raise OutOfTurnError("observe must follow act: there is no action to learn from")
-    raise DivergenceError("an update was not finite, and the last finite values are kept")
+def refuse(fault: int, minds: int = 0, value: Any = 0, size: int = 0) -> None:
+    """Raise the error for a fault: see `KernelFault`."""
+    raise KernelFault(minds, fault, value, size)
 
 
 def _shown(state: Any) -> Any:

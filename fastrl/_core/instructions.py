@@ -97,6 +97,17 @@ def low_half(typing: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def float_bits(typing: Any, number: Any) -> Any:
+    """Return the bits of a float32, less its sign."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.zext(builder.bitcast(values[0], cgutils.int32_t), INT)
+        return builder.and_(bits, INT(2**31 - 1))
+
+    return types.int64(types.float32), emit
+
+
+@intrinsic
 def count_bits(typing: Any, bits: Any) -> Any:
     """Count the set bits."""
 

@@ -50,6 +50,10 @@ class Fault(IntEnum):
     NO_ACTION = -5
     NOT_FINITE = -6
     WRONG_KIND = -7
+    # C never meets these.
+    NAN_VALUE = -8
+    MASK_LENGTH = -9
+    VECTOR_LENGTH = -10
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:

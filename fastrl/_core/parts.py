@@ -9,9 +9,11 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import mmap
+import sys
+import threading
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, dataclass_transform
 
 import numba
@@ -34,9 +36,6 @@ from fastrl._core.compiler import build_digest, rule
 from fastrl._core.spans import INT, SpanType, mark_invariant, pack
 
 Const = Annotated[int, "known at compile time"]
-
-_MOST_DEAD = 10_000
-_dead_blocks: defaultdict[Any, deque[Any]] = defaultdict(deque)
 
 
 @dataclass_transform(frozen_default=True)
@@ -74,25 +73,36 @@ class Part:
         return block.ctypes.data
 
 
-def outlive(part: Part, span: str) -> None:
-    """Keep a part's words valid after its death, with the length of one `span` set to 0.
+def outlive(part: Part) -> None:
+    """Keep a part's words readable after its death, as zeros, so that its spans are empty.
 
-    Numba's typed containers keep the address and not the part. So that memory stays bounded, the
-    words are reused, for a part of the same type, once many more such parts have died.
+    Numba's typed containers keep the address and not the part, so the address is never reused.
+    The part gets a page of its own, which takes no memory once it is given back.
     """
     if "_lasting_block" in vars(part):
         return
-    kind = part._numba_type_
-    dead = _dead_blocks[kind]
-    block = dead.popleft() if len(dead) > _MOST_DEAD else np.empty(kind.size, np.int64)
+    with _taking_a_page:
+        arena, start = next(_pages)
+    block = np.ndarray(len(part._words), np.int64, memoryview(arena)[start:][: mmap.PAGESIZE])
     block[:] = part._words
     vars(part).update(address=block.ctypes.data, _lasting_block=block)
 
-    def bury() -> None:
-        block[kind.fields[span][0] + 1] = 0
-        dead.append(block)
+    def release() -> None:
+        block[:] = 0
+        if sys.platform != "win32":
+            arena.madvise(mmap.MADV_DONTNEED, start, mmap.PAGESIZE)
 
-    weakref.finalize(part, bury).atexit = False
+    weakref.finalize(part, release).atexit = False
+
+
+def _fresh_pages() -> Iterator[tuple[mmap.mmap, int]]:
+    arenas = []  # never unmapped
+    while True:
+        arenas.append(mmap.mmap(-1, 2**20, access=mmap.ACCESS_COPY))
+        yield from ((arenas[-1], start) for start in range(0, 2**20, mmap.PAGESIZE))
+
+
+_pages, _taking_a_page = _fresh_pages(), threading.Lock()
 
 
 def revoke(part: Part, span: str) -> None:

@@ -65,11 +65,13 @@ class Followed(Marked):
     """The agent's environment."""
 
     table: Table
+    alpha: Constant
 
     def step(self, mind: Mind, walker: Walker, action: int) -> tuple[int, float, bool]:
         if walker.age <= _REACH:
             mark = self.trails[(walker.episodes % SCOUTS) * _TRAIL_SIZE + walker.age + _LEAD]
             self.table.anticipate(mind, mark.state)
+            self.alpha.anticipate(mind, mark.state * self.table.n_actions, self.table.n_actions)
             self.env.outcomes.anticipate(mark.state, mark.luck)
         return self.env.step(mind, walker, action)
 

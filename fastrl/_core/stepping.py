@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastrl._core.choice import any_legal
+from fastrl._core.choice import any_legal, is_legal
 from fastrl._core.compiler import function_address, rule
 from fastrl._core.instructions import rarely
 from fastrl._core.learner import Learner
@@ -47,9 +47,15 @@ class NoMasks(Part):
     def note(self, mind: Mind, state: int, mask: Span) -> None:
         """Remember a state's mask, if there is one and somewhere to keep it."""
 
+    def note_choice(self, mind: Mind, state: int, mask: Span) -> None:
+        """Likewise, but a choice under no mask shows that the state has none."""
+
 
 class SeenMasks(NoMasks):
+    """A row of `forbidden` is all false until its state is seen, and all true if it has no mask."""
+
     forbidden: Span  # [table, state, action]; zeros take no memory until a mask is seen
+    flags: Span  # whether `forbidden` has been written to, and whether a model's mask is in force
     table_size: int  # 0 if all agents share one
     n_actions: Const
 
@@ -59,9 +65,20 @@ class SeenMasks(NoMasks):
 
     def note(self, mind: Mind, state: int, mask: Span) -> None:
         if mask is not None:
-            forbidden = self.row(mind, state)
-            for action in range(self.n_actions):
-                forbidden[action] = mask[action] == 0
+            self.write(mind, state, mask)
+
+    def note_choice(self, mind: Mind, state: int, mask: Span) -> None:
+        if mask is not None or rarely(self.flags[0] | self.flags[1] != 0):
+            self.write(mind, state, mask)
+
+    def write(self, mind: Mind, state: int, mask: Span) -> None:
+        forbidden, allows_all = self.row(mind, state), True
+        for action in range(self.n_actions):
+            allows_all &= is_legal(mask, action)
+        for action in range(self.n_actions):
+            forbidden[action] = allows_all | (not is_legal(mask, action))
+        if rarely(not self.flags[0]):
+            self.flags[0] = 1
 
 
 class Handle(Part):
@@ -83,7 +100,7 @@ class Handle(Part):
             return Fault.EMPTY_MASK.value
         mind = self.minds[agent]
         state = self.learner.perceive(mind, observation)
-        self.seen.note(mind, state, mask)
+        self.seen.note_choice(mind, state, mask)
         action = self.learner.act(mind, state, mask)
         mind.waiting = True
         return _take_fault(mind) if rarely(mind.fault != 0) else action

@@ -148,6 +148,7 @@ class Agent(AgentState):
 
         The arguments are those of `act`. A lone agent also takes a batch of observations.
         """
+        self._raise_dropped_error()
         return self._predictor._predict(observation, mask, agents)
 
     def reset(self, agents: ArrayLike | None = None) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fastrl.agents.schedules import Exponential, Linear, Visits
+from fastrl.agents.schedules import Exponential, Linear, Settling, Visits
 from fastrl.problems.features import Bins, Tiles
 
-_OURS = {cls.__name__: cls for cls in (Linear, Exponential, Visits, Bins, Tiles)}
+_OURS = {cls.__name__: cls for cls in (Linear, Exponential, Visits, Settling, Bins, Tiles)}
 _BUILDERS: dict[str, Any] = _OURS | {
     "tuple": lambda items: tuple(items),
     "Discrete": spaces.Discrete,

@@ -46,6 +46,7 @@ RANGES = {
     "floor": Range(0),
     "decay": _UNIT,
     "power": Range(0),
+    "scale": Range(1),
     "steps": Range(1, whole=True),
     "episodes": Range(1, whole=True),
 }

@@ -43,6 +43,7 @@ def save(agent: "Agent", path: str | os.PathLike[str]) -> None:
 
 def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the header and the arrays, which are the agent's own and not copies."""
+    agent._raise_dropped_error()
     arrays: dict[str, Any] = {}
     header = {
         "spaces": encode(agent._spaces_as_given, arrays),

@@ -13,14 +13,15 @@ from numpy.typing import ArrayLike
 from fastrl._core.tabular import schedules as rules
 from fastrl.agents import options
 from fastrl.problems import checks
+from fastrl.problems.compiled import CACHE_BYTES
 
 _TINY = 1e-100
-_NUMBERS = "start", "end", "steps", "episodes", "decay", "floor", "power"
+_NUMBERS = "start", "end", "steps", "episodes", "decay", "floor", "power", "scale"
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The base of `Linear`, `Exponential` and `Visits`."""
+    """The base of `Linear`, `Exponential`, `Visits` and `Settling`."""
 
     def __post_init__(self) -> None:
         for name, value in self._numbers().items():
@@ -74,10 +75,34 @@ class Visits(Schedule):
     power: ArrayLike = 1.0
 
 
+@dataclass(frozen=True)
+class Settling(Schedule):
+    """The default `alpha`: (1 + (n − 1) / `scale`)^(−3/4), but at most `start`, where n counts the
+    updates of the state and action, this one included. The power is rounded up by as much as 2.5%.
+    """
+
+    start: ArrayLike = 0.3
+    scale: ArrayLike = 8.0
+
+
+def kind_of(value: Any) -> Any:
+    """Return what tells apart the schedules that need different rules; None for a number."""
+    return rule_for(value)._numba_type_ if isinstance(value, Schedule) else None
+
+
+def counts_type(value: Any) -> Any:
+    """Return the type of the visit counts that a schedule needs, or None."""
+    if isinstance(value, Settling):
+        return np.float32
+    return np.float64 if isinstance(value, Visits) else None
+
+
 def checked(owner: str, name: str, value: Any, n_agents: int | None) -> Any:
     """Return a number, array or schedule, all of whose values are in the range of option `name`."""
     if not isinstance(value, Schedule):
         return options.per_agent(owner, name, value, n_agents)
+    if isinstance(value, Settling) and name != "alpha":
+        raise ValueError(f"{owner}: {name} cannot be Settling, which is a table's step size")
     for field, number in value._numbers().items():
         label = f"{name}'s {field}"
         options.per_agent(
@@ -88,7 +113,11 @@ def checked(owner: str, name: str, value: Any, n_agents: int | None) -> Any:
 
 def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> None:
     """Write the numbers of a schedule into some minds, as of the time that those have reached."""
-    given = value._numbers() if isinstance(value, Schedule) else {"value": value}
+    given = (
+        value._numbers()
+        if isinstance(value, Schedule)
+        else {"value": value, "rate": 0, "low": value}
+    )
     numbers = {name: each[agents] if np.ndim(each) else each for name, each in given.items()}
     if isinstance(value, Linear):
         start, end, clock = (
@@ -109,14 +138,21 @@ def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> No
         numbers = {"value": now, "rate": decay, "low": floor, "high": np.maximum(floor, _TINY)}
     elif isinstance(value, Visits):
         numbers = {"rate": numbers["power"]}
+    elif isinstance(value, Settling):
+        numbers = {"value": numbers["start"], "rate": 1 / numbers["scale"], "low": 0}
     for name, number in numbers.items():
         minds[field][name][agents] = number
 
 
 def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:
-    """Return the rule that reads what `install` wrote. `Visits` keeps its `counts`."""
+    """Return the rule that reads what `install` wrote. `counts` are of `counts_type`."""
     if isinstance(value, Linear):
         return rules.Linear(value.episodes is not None)
     if isinstance(value, Exponential):
         return rules.Exponential(value.per == "episode")
-    return rules.Visits(counts, cells_per_slot) if isinstance(value, Visits) else rules.Constant()
+    if counts_type(value) is None:
+        return rules.Constant()
+    far = counts is not None and counts[0].nbytes > CACHE_BYTES // 16
+    if isinstance(value, Visits):
+        return rules.Visits(counts, cells_per_slot, far)
+    return rules.Settling(counts, cells_per_slot, far, rules.SETTLING_POWERS)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import difflib
 import math
 import threading
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from fastrl._core.learner import Learner
 from fastrl._core.mind import MIND, aligned_zeros
 from fastrl._core.parts import outlive, revoke
 from fastrl._core.random import seed_streams
+from fastrl._core.refusals import handle_owners
 from fastrl._core.stepping import Handle, Indices, NoMasks, Vectors
 from fastrl.agents import options, schedules
 from fastrl.agents.running.job import Setting
@@ -25,6 +27,13 @@ from fastrl.problems import checks
 from fastrl.problems.spaces import Space
 
 _claiming = threading.Lock()
+# What other libraries call an attribute, and what it may be called here.
+_SYNONYMS = {
+    ("q",): ("q_table", "qtable", "q_values", "qvalues", "table", "values"),
+    ("alpha", "learning_rate"): ("alpha", "learning_rate", "lr", "step_size"),
+    ("epsilon",): ("eps", "exploration", "exploration_rate"),
+    ("gamma",): ("discount", "discount_factor"),
+}
 
 
 class Block(NamedTuple):
@@ -33,6 +42,10 @@ class Block(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
     bounds: tuple[float, float] | None = None  # inclusive, if rules use its values as indices
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 def scheduled(name: str, doc: str) -> Any:
@@ -80,6 +93,7 @@ class AgentState(Stepper):
             n_agents = checks.count(f"{name}: n_agents", n_agents)
         self._observations, self._actions, self._count = observations, actions, n_agents or 1
         self._shares_table = False
+        self._handles: list[Handle] = []  # that users may hold, and that are still valid
         # For saving, as the caller may go on to edit the originals.
         self._spaces_as_given = [
             each.gym if isinstance(each.gym, Discrete) else copy.deepcopy(each.gym)
@@ -91,6 +105,20 @@ class AgentState(Stepper):
             "seed": options.seed(name, seed, n_agents),
             "use_action_mask": options.flag(name, "use_action_mask", use_action_mask),
         }
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        cls = type(self)
+        if name[:1] != "_" and cls.__module__.startswith("fastrl.") and not hasattr(cls, name):
+            known = [each for each in dir(cls) if each[0] != "_"]
+            meant = [
+                own
+                for names, others in _SYNONYMS.items()
+                for own in names
+                if name.lower() in others and own in known
+            ] or difflib.get_close_matches(name.lower(), known, 1)
+            advice = f"did you mean {meant[0]}?" if meant else "subclass it to add your own"
+            raise AttributeError(f"{cls.__name__} has no attribute {name} to set; {advice}")
+        super().__setattr__(name, value)
 
     @property
     def observation_space(self) -> Any:
@@ -120,22 +148,25 @@ class AgentState(Stepper):
     @property
     def steps(self) -> Any:
         """The steps learned from so far, over all calls: an int, or `[agent]`."""
-        return self._minds["steps"].copy() if self.n_agents else int(self._minds["steps"][0])
+        return self._clock("steps")
 
     @property
     def episodes(self) -> Any:
         """The episodes finished so far, over all calls: an int, or `[agent]`."""
-        return self._minds["episodes"].copy() if self.n_agents else int(self._minds["episodes"][0])
+        return self._clock("episodes")
 
     @property
     def handle(self) -> Handle:
         """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code."""
-        outlive(self._entries.handle, "minds")
-        return self._entries.handle
+        handle = self._lent_handle()
+        outlive(handle)
+        handle_owners[self._minds.ctypes.data] = self
+        return handle
 
     @property
     def capsule(self) -> Any:
         """The agent for C, C++ and Cython: a capsule of the `fastrl_agent` in `fastrl.h`."""
+        self._lent_handle()
         return self._entries.capsule()
 
     def __repr__(self) -> str:
@@ -165,6 +196,9 @@ class AgentState(Stepper):
         """Write a scheduled option where its rule reads it."""
         raise NotImplementedError
 
+    def _change_kind(self, name: str, new: Any) -> None:
+        """Get the memory ready for another kind of schedule."""
+
     def _mind_bounds(self) -> dict[str, tuple[int, int]]:
         """Return the values that rules can safely find in a mind's fields, for loading."""
         return {"action": (0, self._actions.size - 1)}
@@ -183,10 +217,7 @@ class AgentState(Stepper):
 
     def _allocate(self, blocks: dict[str, Block]) -> None:
         """Make the minds, and the arrays of `_memory`, which are what is saved."""
-        size = sum(
-            math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in blocks.values()
-        )
-        size += self._count * MIND.itemsize
+        size = sum(each.nbytes for each in blocks.values()) + self._count * MIND.itemsize
         if size > self._byte_limit:
             raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
         crowd = f" with n_agents={self._count:,}" if self.n_agents else ""
@@ -236,17 +267,18 @@ class AgentState(Stepper):
             raise AttributeError(
                 f"this {self._name} was not built with {name}, so it cannot be set"
             )
-        if isinstance(old, schedules.Visits) != isinstance(new, schedules.Visits):
-            raise ValueError(
-                f"{self._name}: {name} can be Visits only from the start, and stays so"
-            )
-        same_rule = schedules.rule_for(old)._numba_type_ == schedules.rule_for(new)._numba_type_
-        if self._learning and not same_rule:
+        same_rule = schedules.kind_of(old) == schedules.kind_of(new)
+        # The rule of `Settling` also reads a number, so code that is running can go on with it.
+        readable = same_rule or (isinstance(old, schedules.Settling) and not schedules.kind_of(new))
+        if self._learning and not readable:
             raise RuntimeError(f"during learn, {name} can change its numbers but not its kind")
+        if not same_rule:
+            self._change_kind(name, new)
         self._options[name] = new
         self._install(name)
+        while self._handles and not readable:
+            revoke(self._handles.pop(), "minds")  # its rule would misread the new numbers
         if not same_rule:
-            revoke(self._entries.handle, "minds")  # its rule would misread the new numbers
             self._rebuild()
 
     @cached_property
@@ -266,15 +298,28 @@ class AgentState(Stepper):
 
     def _bystanders(self) -> Any:
         """Return copies of the minds, for play that leaves no mark."""
+        self._raise_dropped_error()
         minds = aligned_zeros((self._count,), MIND)
         minds.view(np.uint8)[:] = self._minds.view(np.uint8)
         return minds
 
     def _unbatched(self, array: Any) -> Any:
+        self._raise_dropped_error()
         return array if self.n_agents else array[0]
+
+    def _clock(self, name: str) -> Any:
+        counts = self._unbatched(self._minds[name])
+        return counts.copy() if self.n_agents else int(counts)
+
+    def _lent_handle(self) -> Handle:
+        self._raise_dropped_error()
+        if self._entries.handle not in self._handles:
+            self._handles.append(self._entries.handle)
+        return self._entries.handle
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[None]:
+        self._raise_dropped_error()
         with _claiming:
             if self._learning:
                 raise RuntimeError(

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from fastrl._core.choice import any_legal, greedy, is_legal
+from fastrl._core.choice import any_legal, greedy, has_nan, is_legal
 from fastrl._core.features import Features
+from fastrl._core.instructions import rarely
 from fastrl._core.learner import Learner
-from fastrl._core.mind import Mind
+from fastrl._core.mind import Fault, Mind
 from fastrl._core.spans import Span, on_stack, window
 from fastrl._core.stepping import SeenMasks
 from fastrl._core.tabular.tables import Table
@@ -19,7 +20,12 @@ class Greedy(Learner):
         return self.features.encode(observation)
 
     def act(self, mind: Mind, state: int, mask: Span) -> int:
-        return greedy(self.table.row(mind, state), mask)
+        return self.best(mind, self.table.row(mind, state), mask)
+
+    def best(self, mind: Mind, row: Span, mask: Span) -> int:
+        if rarely(has_nan(row, mask)):
+            mind.fault = Fault.NAN_VALUE.value
+        return greedy(row, mask)
 
 
 class GreedyAsTaught(Greedy):
@@ -31,12 +37,13 @@ class GreedyAsTaught(Greedy):
     def act(self, mind: Mind, state: int, mask: Span) -> int:
         row = self.table.row(mind, state)
         if mask is not None:
-            return greedy(row, mask)
+            return self.best(mind, row, mask)
         allowed = window(self.model_masks, state * len(row), len(row))
         forbidden = self.seen.row(mind, state)
-        if allowed is None and not any_legal(forbidden):
-            return greedy(row, None)
+        was_seen = any_legal(forbidden)
+        if allowed is None and not was_seen:
+            return self.best(mind, row, None)
         legal = on_stack(forbidden, self.table.n_actions)
         for action in range(len(row)):
-            legal[action] = is_legal(allowed, action) & (not forbidden[action])
-        return greedy(row, legal) if any_legal(legal) else greedy(row, None)
+            legal[action] = not forbidden[action] if was_seen else is_legal(allowed, action)
+        return self.best(mind, row, legal) if any_legal(legal) else self.best(mind, row, None)

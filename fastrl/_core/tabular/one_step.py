@@ -52,6 +52,7 @@ class Tabular(Learner):
     def perceive(self, mind: Mind, observation: Any) -> int:
         state = self.features.encode(observation)
         self.table.anticipate(mind, state)
+        self.alpha.anticipate(mind, state * self.table.n_actions, self.table.n_actions)
         return state
 
     def act(self, mind: Mind, state: int, mask: Span) -> int:

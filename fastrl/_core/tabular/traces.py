@@ -62,7 +62,7 @@ class Traced(Tabular):
         table, previous, action = self.table, mind.state, mind.action
         next_value = 0.0 if terminated else self.next_value(mind, state, mask)
         error = td_error(table.value(mind, previous, action), reward, mind.gamma, next_value)
-        own, common = self.alpha.factors(self.step_size(mind, previous, action))
+        own, common = self.alpha.factors(mind.alpha, self.step_size(mind, previous, action))
         for which in range(table.cells_per_value):
             self.traces.mark(mind, table.cell(previous, action, which), own)
         self.traces.sweep(mind, table, common, error)

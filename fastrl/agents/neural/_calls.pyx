@@ -13,7 +13,7 @@ import numpy as np
 from fastrl._core.mind import Fault
 from fastrl._core.neural import batches
 from fastrl._core.neural.inputs import LARGEST_NUMBER
-from fastrl.agents.faults import error_for
+from fastrl._core.refusals import error_for
 from fastrl.problems import checks
 
 cnp.import_array()
@@ -83,6 +83,8 @@ cdef class BatchCalls:
 
         if self.compiled_update == NULL:
             self.compiled_update = <update_t> <intptr_t> batches.update_address(self.updater)
+        if critic._dropped_error is not None:
+            critic._raise_dropped_error()
         if critic._learning:
             raise RuntimeError(f"this {self.name} is already learning, in a thread or callback")
         critic._learning = True

@@ -19,7 +19,7 @@ from fastrl.agents import options, schedules
 from fastrl.agents.base import Agent
 from fastrl.agents.neural.networks import Architecture, LiveArrays, whole_lines
 from fastrl.agents.neural.observations import Reading
-from fastrl.agents.schedules import Schedule, Visits
+from fastrl.agents.schedules import Schedule
 from fastrl.agents.state import Block, scheduled
 from fastrl.problems import checks
 from fastrl.problems.spaces import Space
@@ -113,9 +113,10 @@ class NeuralAgent(Agent):
         self._options[name] = self._checked_schedule(name, value)
 
     def _checked_schedule(self, name: str, value: Any) -> Any:
-        if isinstance(value, Visits):
+        if schedules.counts_type(value):
+            kind = type(value).__name__
             raise ValueError(
-                f"{self._name}: {name} cannot be Visits, as a network counts no states"
+                f"{self._name}: {name} cannot be {kind}, as a network counts no states"
             )
         return super()._checked_schedule(name, value)
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from fastrl._core.learner import Learner
 from fastrl._core.mind import aligned_zeros
+from fastrl._core.refusals import error_for
 from fastrl._core.stepping import Handle
 from fastrl._core.walker import WALKER, Tally
-from fastrl.agents.faults import error_for
 from fastrl.agents.running.supply import Supply
 from fastrl.problems import checks
 

@@ -66,6 +66,9 @@ class Scouting:
             lanes=0,
             on_copies=False,
         )
-        self._runs = replace(run, env=Followed(run.env, trails, scout.table)), scouts
+        self._runs = (
+            replace(run, env=Followed(run.env, trails, scout.table, run.learner.alpha)),
+            scouts,
+        )
         signature = *(each._numba_type_ for each in self._runs), int64, int64
         self._advance = compiled(advance_behind, signature).entry_point

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastrl._core import batch as rules
 from fastrl._core.mind import Fault
-from fastrl.agents.faults import error_for
+from fastrl._core.refusals import error_for
 from fastrl.problems import checks, spaces
 
 cnp.import_array()

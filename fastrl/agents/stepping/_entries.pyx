@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t, intptr_t, uint8_t
 
 from fastrl.agents.stepping._inputs cimport is_flag_type
 from fastrl.capsule cimport (
+    FASTRL_BAD_REWARD,
     FASTRL_BAD_STATE,
     FASTRL_CAPSULE_NAME,
     FASTRL_WRONG_KIND,
@@ -18,7 +19,7 @@ from fastrl.capsule cimport (
 import numpy as np
 
 from fastrl._core import stepping
-from fastrl.agents.faults import error_for
+from fastrl._core.refusals import error_for
 from fastrl.problems import checks
 
 cnp.import_array()
@@ -57,7 +58,7 @@ cdef class Entries:
         cdef int64_t fault = _observe(
             &self.functions, agent, row, vector, reward, terminated, truncated, mask)
         if fault:
-            raise error_for(fault, self.name, reward)
+            raise error_for(fault, self.name, reward if fault == FASTRL_BAD_REWARD else None)
         return 0
 
     cpdef interrupt(self, int64_t agent):

@@ -18,6 +18,7 @@ cdef class Decoder:
 cdef class Stepper:
     cdef readonly Entries _entries
     cdef public bint _learning
+    cdef public object _dropped_error
     cdef Reader _reader
     cdef Decoder _decoder
     cdef cnp.ndarray _vector

@@ -8,6 +8,8 @@ from fastrl.problems.spaces import Space
 class Stepper:
     _entries: Entries
     _learning: bool
+    _dropped_error: Exception | None
+    def _raise_dropped_error(self) -> None: ...
     def _connect(
         self, entries: Entries, observations: Space, actions: Space, lone: bool
     ) -> None: ...

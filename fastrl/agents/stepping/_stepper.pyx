@@ -58,8 +58,16 @@ cdef class Stepper:
         self._vector = np.zeros(observations.n_inputs)
         self._n_agents, self._lone = len(entries.handle.minds), lone
 
+    def _raise_dropped_error(self):
+        """Raise, once, what a kernel met in a `prange` thread."""
+        if self._dropped_error is not None:
+            error, self._dropped_error = self._dropped_error, None
+            raise error
+
     cdef Py_ssize_t _single(self, agents) except -2:
         """Return the one agent that a call is for, or -1 if it is for an array of them."""
+        if self._dropped_error is not None:
+            self._raise_dropped_error()
         if self._learning or self._entries is None:
             raise RuntimeError("act and observe cannot be called while the agent is in learn")
         if agents is None:

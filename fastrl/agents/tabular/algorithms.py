@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastrl._core.tabular import double, dyna, n_step, one_step, tables, traces
 from fastrl.agents import options
 from fastrl.agents.running.job import Setting
+from fastrl.agents.schedules import counts_type
 from fastrl.agents.state import Block
 from fastrl.agents.tabular.base import TabularAgent, TabularOptions
 from fastrl.problems import checks
@@ -37,7 +38,7 @@ class DoubleQLearning(TabularAgent):
 
     _rule, _layers, _foreseeable = double.DoubleQLearning, 2, False
 
-    @property  # type: ignore[misc]
+    @TabularAgent.q.getter  # type: ignore[attr-defined]
     def q(self) -> NDArray[Any]:
         """The mean of the two tables, read-only: `[state, action]` or `[agent, state, action]`."""
         halves = self._memory["q"]
@@ -76,6 +77,11 @@ class TracedAgent(TabularAgent):
                 f"{self._name}: trace", given["trace"], ("replacing", "accumulating")
             ),
         }
+
+    def _change_kind(self, name: str, new: Any) -> None:
+        super()._change_kind(name, new)
+        if name == "alpha" and (counts_type(self.alpha) or counts_type(new)):
+            self._minds["backlog"] = 0  # only a count-based α is part of the traces' weights
 
     def _negligible(self) -> float:
         return float(np.finfo(self._options["dtype"]).eps)

@@ -9,15 +9,16 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from fastrl._core.features import Features
 from fastrl._core.learner import Learner
 from fastrl._core.scouts import Scout
-from fastrl._core.stepping import NoMasks, SeenMasks
+from fastrl._core.stepping import NoMasks
 from fastrl._core.tabular import greedy, one_step, policies
 from fastrl.agents import schedules
 from fastrl.agents.base import Agent
 from fastrl.agents.running.backends import Venue
 from fastrl.agents.running.job import Setting
-from fastrl.agents.schedules import Schedule, Visits
+from fastrl.agents.schedules import Schedule, Settling
 from fastrl.agents.state import Block, scheduled
 from fastrl.agents.tabular import values
+from fastrl.agents.tabular.masks import RememberedMasks
 from fastrl.agents.tabular.storage import Storage
 from fastrl.problems import checks
 from fastrl.problems.features import Bins, Tiles, Tiling, fit
@@ -27,7 +28,7 @@ from fastrl.problems.spaces import Space
 class TabularOptions(TypedDict, total=False):
     """The keywords of `TabularAgent`, for algorithms that add their own."""
 
-    alpha: ArrayLike | Schedule
+    alpha: ArrayLike | Schedule | None
     gamma: ArrayLike
     epsilon: ArrayLike | Schedule | None
     temperature: ArrayLike | Schedule | None
@@ -47,7 +48,8 @@ class TabularAgent(Agent):
 
     Args:
         observation_space, action_space: A count, or a finite Gymnasium space.
-        alpha: The step size, from 0 to 1: a number or a schedule.
+        alpha: The step size, from 0 to 1: a number or a schedule. By default `Settling()`, or
+            with `Tiles` 0.1.
         gamma: The discount, from 0 to 1.
         epsilon: The chance of a random action, 0.1 by default: a number or a schedule.
         temperature: Explore by softmax at this temperature, in place of `epsilon`.
@@ -73,7 +75,7 @@ class TabularAgent(Agent):
         observation_space: Any,
         action_space: Any,
         *,
-        alpha: ArrayLike | Schedule = 0.1,
+        alpha: ArrayLike | Schedule | None = None,
         gamma: ArrayLike = 0.99,
         epsilon: ArrayLike | Schedule | None = None,
         temperature: ArrayLike | Schedule | None = None,
@@ -97,6 +99,8 @@ class TabularAgent(Agent):
         self._tiling = self._binning if isinstance(self._binning, Tiling) else None
         self._n_rows = self._binning.n_rows if self._binning else observations.size
         self._options |= {"epsilon": None, "temperature": None, "features": copy.deepcopy(features)}
+        if alpha is None:
+            alpha = 0.1 if self._tiling else Settling()
         for name, value in (
             ("alpha", alpha),
             (self._exploration, 0.1 if explore is None else explore),
@@ -105,13 +109,13 @@ class TabularAgent(Agent):
         self._options |= self._checked_own_options(**vars(self).pop("_given", {}))
 
         self._own_q = q
-        self._model_mask: NDArray[np.bool_] | None = None  # of the compiled env last learned in
         shape = self._n_rows, actions.size
         kind = self._checked_kind(q, dtype, shape)
         self._shares_table = q is not None and q.ndim == 2 and self.n_agents is not None
         self._n_tables = 1 if self._shares_table else self._count
         if initial_q is not None:
             label = f"{self._name}: initial_q"
+            initial_q = self._as_table(initial_q)
             initial_q = values.starting(label, initial_q, (self._n_tables, *shape), kind)
         self._options |= {"dtype": kind.name, "initial_q": initial_q}
 
@@ -119,13 +123,15 @@ class TabularAgent(Agent):
         blocks = {"q": Block(table, kind)} if q is None else {}
         if features is None:
             blocks["forbidden"] = Block((self._n_tables, *shape), np.bool_)
-        for name, counted in ("alpha", table), (self._exploration, table[:-1]):
-            if isinstance(self._options[name], Visits):
-                blocks[f"{name}_visits"] = Block(counted, np.float64, (0, 2.0**53))
+        for name in "alpha", self._exploration:
+            blocks |= self._visit_blocks(name, self._options[name])
         self._allocate(blocks | self._own_blocks() | self._episode_blocks(self._count))
         if q is not None:
             self._memory["q"] = np.asarray(q).reshape(table)
         self._minds["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
+        self._masks = None
+        if features is None:
+            self._masks = RememberedMasks(self._memory["forbidden"], self._shares_table)
         summarisable = self._summarisable and self._exploration == "epsilon"
         self._storage = Storage(self._memory["q"], self._count, self._tiling, summarisable)
         self._start()
@@ -137,11 +143,16 @@ class TabularAgent(Agent):
     @property
     def q(self) -> NDArray[Any]:
         """The live table, `[state, action]` or `[agent, state, action]`. Writes are obeyed."""
-        return self._unbatched(self._memory["q"][:, 0]) if self._own_q is None else self._own_q
+        table = self._unbatched(self._memory["q"][:, 0])
+        return table if self._own_q is None else self._own_q
 
     @q.setter
     def q(self, new: ArrayLike) -> None:
-        table = self.q
+        if self._layers > 1:
+            raise AttributeError(
+                f"{self._name}: q is a mean of two tables; pass initial_q= instead"
+            )
+        table, new = self.q, self._as_table(new)
         table[...] = values.broadcastable(f"{self._name}: q", new, table.shape, table.dtype)
 
     @property
@@ -149,13 +160,15 @@ class TabularAgent(Agent):
         """The index of the lowest best legal action in each row: `[state]` or `[agent, state]`."""
         if self._tiling:
             raise TypeError("with Tiles no row stands for a state: use predict(observation)")
-        q, illegal = self.q, self._memory.get("forbidden", np.False_)
-        if self._model_mask is not None:
-            illegal = illegal | ~self._model_mask
-        if illegal.any():
-            illegal = illegal & ~illegal.all(axis=-1, keepdims=True)
+        q, illegal = self.q, self._masks.illegal() if self._masks else None
+        if illegal is not None:
             q = np.where(illegal.reshape(q.shape), -np.inf, q)
-        return q.argmax(axis=-1)
+        best = q.argmax(axis=-1)  # a NaN comes first
+        if np.isnan(np.take_along_axis(q, best[..., None], -1)).any():
+            checks.require(
+                f"{self._name}: q", q, ~np.isnan(q), "a number, for an action to be best"
+            )
+        return best
 
     def encode(self, observation: Any) -> Any:
         """Return an observation's row of the table, or an array of rows for a batch.
@@ -193,6 +206,12 @@ class TabularAgent(Agent):
         return ()
 
     # Putting the rules together.
+
+    def _visit_blocks(self, name: str, schedule: Any) -> dict[str, Block]:
+        if (kind := schedules.counts_type(schedule)) is None:
+            return {}
+        pairs = self._n_tables, self._layers, self._n_rows, self._actions.size
+        return {f"{name}_visits": Block(pairs if name == "alpha" else pairs[:-1], kind, (0, 2**53))}
 
     @property
     def _light(self) -> bool:  # type: ignore[override]
@@ -234,19 +253,14 @@ class TabularAgent(Agent):
         counts = self._memory.get(f"{name}_visits")
         return schedules.rule_for(self._options[name], counts, cells_per_slot)
 
-    def _seen_masks(self) -> Any:
-        if self._binning:
-            return NoMasks()
-        forbidden = self._memory["forbidden"]
-        return SeenMasks(
-            forbidden, 0 if self._shares_table else forbidden[0].size, self._actions.size
-        )
+    def _seen_masks(self) -> NoMasks:
+        return self._masks.seen if self._masks else NoMasks()
 
     def _greedy(self) -> Learner:
         parts = self._features(), self._tables(Setting())[0]
-        if self._binning:
+        if self._masks is None:
             return greedy.Greedy(*parts)
-        return greedy.GreedyAsTaught(*parts, self._seen_masks(), self._model_mask)
+        return greedy.GreedyAsTaught(*parts, self._masks.seen, self._masks.model)
 
     def _scout(self, venue: Venue) -> Learner | None:
         env = venue.compiled
@@ -255,19 +269,13 @@ class TabularAgent(Agent):
         return Scout(self._storage.plain(), self._schedule("epsilon"))
 
     def _learning_in(self, venue: Venue) -> None:
-        """A model's mask replaces those seen before, and is where a Python env's start from."""
-        old = self._model_mask
-        new = venue.compiled.action_mask if venue.compiled and not self._binning else None
-        if new is old:
-            return
-        if old is None or new is None or not np.array_equal(old, new):
-            forbidden = self._memory["forbidden"]
-            if old is not None and venue.compiled is None and venue.use_action_mask:
-                forbidden |= ~old
-            elif forbidden.any():  # zeros that were never written take no memory
-                forbidden[...] = False
-        self._model_mask = new
-        vars(self).pop("_predictor", None)
+        if self._masks:
+            old, env = self._masks.model, venue.compiled
+            self._masks.start_learning(
+                env.action_mask if env else None, not env and venue.use_action_mask
+            )
+            if self._masks.model is not old:
+                vars(self).pop("_predictor", None)
 
     def _venue(self, env: Any, backend: str) -> Venue:
         if self._own_q is not None and not self._own_q.flags.writeable:
@@ -277,6 +285,15 @@ class TabularAgent(Agent):
     def _install(self, name: str, agents: Any = slice(None)) -> None:
         field = "alpha" if name == "alpha" else "exploration"
         schedules.install(self._options[name], self._minds, field, agents)
+
+    def _change_kind(self, name: str, new: Any) -> None:
+        blocks = self._visit_blocks(name, new)
+        for block in blocks.values():
+            checks.fits_in_memory(f"{self._name}: the visit counts of {name}", block.nbytes)
+        for arrays in self._memory, self._blocks:
+            arrays.pop(f"{name}_visits", None)
+        self._blocks |= blocks
+        self._memory = self._memory_with(blocks)
 
     def _rebuild(self) -> None:
         self._last = None
@@ -291,6 +308,8 @@ class TabularAgent(Agent):
             for name, array in self._memory.items():
                 if name in own or not keeps_table:
                     array[agents] = 0
+            if self._masks:
+                self._masks.adopt(self._masks.model)
         start = self._options["initial_q"]
         if start is not None and not keeps_table:
             q = self._memory["q"]
@@ -298,12 +317,15 @@ class TabularAgent(Agent):
             q[agents] = np.broadcast_to(start, q[:, 0].shape)[agents, None]
 
     def _keepsakes(self) -> dict[str, Any]:
-        return {} if self._model_mask is None else {"model_mask": self._model_mask}
+        model = self._masks.model if self._masks else None
+        return {} if model is None else {"model_mask": model}
 
     def _take_keepsakes(self, arrays: dict[str, Any]) -> None:
-        if "model_mask" in arrays:
-            mask = checks.flags("model_mask", arrays["model_mask"])
-            self._model_mask = mask.reshape(self._n_rows, self._actions.size).copy()
+        if (model := arrays.get("model_mask")) is not None:
+            shape = self._n_rows, self._actions.size
+            model = checks.flags("model_mask", model).reshape(shape).copy()
+        if self._masks:
+            self._masks.adopt(model)
 
     def _mind_bounds(self) -> dict[str, tuple[int, int]]:
         return super()._mind_bounds() | {"state": self._state_bounds()}
@@ -315,11 +337,19 @@ class TabularAgent(Agent):
     # Checking options.
 
     def _checked_schedule(self, name: str, value: Any) -> Any:
-        if isinstance(value, Visits) and self._tiling:
+        if schedules.counts_type(value) and self._tiling:
             raise ValueError(
-                f"{self._name}: Visits counts states, which Tiles do not have; use Bins"
+                f"{self._name}: {type(value).__name__} counts states, which Tiles do not have; "
+                "use Bins"
             )
         return super()._checked_schedule(name, value)
+
+    def _as_table(self, given: Any) -> Any:
+        """Return a DataFrame, or an array with an axis for each dimension, as `[state, action]`."""
+        states: Any = self._observations.counts
+        if self._binning:
+            states = [self._n_rows] if self._tiling else self._binning.counts
+        return values.as_rows(given, tuple(states), tuple(self._actions.counts))
 
     def _checked_kind(self, q: Any, dtype: Any, shape: tuple[int, int]) -> np.dtype[Any]:
         """Check `q` and `dtype`, and return the type of the values."""

@@ -1,5 +1,8 @@
 """Checking the tables and starting values that users give."""
 
+import contextlib
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,30 @@ from fastrl.problems import checks
 
 def require_table(label: str, q: Any, shape: tuple[int, int], n_agents: int | None) -> None:
     """Require a table that can be used in place: one for all agents, or one for each."""
-    checks.table(label, q, writable=True)
-    if q.shape != shape and (n_agents is None or q.shape != (n_agents, *shape)):
-        each = f" or {(n_agents, *shape)}" if n_agents else ""
-        raise ValueError(f"{label} must have shape {shape}{each}, got {q.shape}")
-    if not q.flags.c_contiguous:
-        raise ValueError(f"{label} must be C-contiguous to be used in place")
+    try:
+        checks.table(label, q, writable=True)
+        if q.shape != shape and (n_agents is None or q.shape != (n_agents, *shape)):
+            each = f" or {(n_agents, *shape)}" if n_agents else ""
+            raise ValueError(f"{label} must have shape {shape}{each}, got {q.shape}")
+        if not q.flags.c_contiguous:
+            raise ValueError(f"{label} must be C-contiguous to be used in place")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{error}; to start from a copy of it, pass it as initial_q=") from None
+
+
+def as_rows(values: Any, states: tuple[int, ...], actions: tuple[int, ...]) -> Any:
+    """Merge the axes of a table that has one for each dimension of its states, or actions too."""
+    if hasattr(values, "sort_index") and np.ndim(values) == 2:
+        for axis, labels in enumerate((values.index, values.columns)):
+            if np.asarray(labels.tolist()).dtype.kind in "biu":  # rows are in their labels' order
+                values = values.sort_index(axis=axis)
+    with contextlib.suppress(ValueError):  # ragged, which the caller words
+        shape, flat = np.shape(values), (math.prod(states), math.prod(actions))
+        for axes in itertools.product((states, flat[:1]), (actions, flat[1:])):
+            tail = sum(axes, ())
+            if shape[-len(tail) :] == tail and len(shape) <= len(tail) + 1:
+                return np.reshape(np.asarray(values), (*shape[: -len(tail)], *flat))
+    return values
 
 
 def starting(label: str, values: Any, shape: tuple[int, int, int], dtype: Any) -> Any:
@@ -36,5 +57,9 @@ def broadcastable(label: str, values: Any, shape: tuple[int, ...], dtype: Any) -
     checks.require(label, array, np.abs(array) <= np.finfo(dtype).max, f"a finite {dtype}")
     sizes = zip(array.shape[::-1], shape[::-1], strict=False)
     if array.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in sizes):
-        raise ValueError(f"{label} of shape {array.shape} does not broadcast to {shape}")
+        fits = array.size == math.prod(shape[-2:])
+        advice = f"; it must be [state, action], as after reshape{shape[-2:]}" if fits else ""
+        if array.shape == shape[:-3:-1]:
+            advice = "; it must be [state, action], so transpose it"
+        raise ValueError(f"{label} of shape {array.shape} does not broadcast to {shape}{advice}")
     return array
