@@ -92,7 +92,7 @@ class Construction:
         fastrl.MDP.from_outcomes(*self.outcomes)
 
     def time_from_sparse_arrays(self, n_states):
-        fastrl.MDP.from_arrays(self.transitions, self.outcomes[2][..., 0])
+        fastrl.MDP.from_arrays(self.transitions, self.outcomes[2][..., 0], layout="state-first")
 
     def time_from_transitions(self, n_states):
         fastrl.MDP.from_transitions(*self.log)

@@ -7,6 +7,7 @@ import pytest
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from support import CLIFF, TAXI, interrupted
 
 from fastrl.problems import mdp as mdp_module
@@ -44,10 +45,67 @@ def test_docstring_examples(module):
     assert not failed
 
 
+def test_putermans_problem_as_pairs_in_any_order():
+    mdp = MDP.from_pairs([1, 0, 0], [0, 1, 0], [[0, 1], [0, 1], [0.5, 0.5]], [-1, 10, 5])
+    assert policy_iteration(mdp, 0.95).v == pytest.approx([-60 / 7, -20])
+
+
+def test_pairs_are_not_mistaken_for_stacked_rows():
+    rows, rewards = sparse.csr_array(np.eye(3)[[0, 1, 2, 1, 2, 2]]), [1, 0, 30, 2, 0, 0]
+    with pytest.raises(ValueError, match=r"layout=.*from_pairs"):
+        MDP.from_arrays(rows, rewards)
+    mdp = MDP.from_pairs([0, 0, 0, 1, 1, 2], [0, 1, 2, 0, 1, 0], rows, rewards)
+    assert policy_iteration(mdp, 0.9).v == pytest.approx([30, 20, 0])
+
+
+def test_the_action_may_come_first():
+    model = [[[0.5, 0.5], [0.8, 0.2]], [[0, 1], [0.1, 0.9]]], [[5, 10], [-1, 2]]
+    with pytest.raises(ValueError, match="layout="):
+        MDP.from_arrays(*model)
+    v = policy_iteration(MDP.from_arrays(*model, layout="action-first"), 0.9).v
+    assert v == pytest.approx([42.44, 36.05], abs=0.005)
+
+
+@pytest.mark.parametrize("rewards", [[0, -1, 1], [[0, 0], [-1, -1], [1, 1]]])
+@pytest.mark.parametrize("mask", [None, [[1, 1], [0, 0], [0, 0]], [[1, 1], [1, 0], [0, 1]]])
+def test_the_rewards_of_terminal_states(rewards, mask):
+    def build(**options):
+        moves = np.eye(3)[[[1, 2]] * 3]
+        return MDP.from_arrays(moves, rewards, terminal=[1, 2], action_mask=mask, **options)
+
+    with pytest.raises(ValueError, match="terminal_rewards="):
+        build()
+    paid = build(terminal_rewards="paid")
+    _, v, policy = policy_iteration(paid, 0.9)
+    assert v == pytest.approx([0.9, -1, 1])
+    assert (policy[0], paid.start.tolist()) == (1, [1, 0, 0])
+    assert not policy_iteration(build(terminal_rewards="ignored"), 0.9).v.any()
+
+
+def test_russell_and_norvigs_grid_world():
+    cells = [(x, y) for y in range(3) for x in range(4) if (x, y) != (1, 1)]
+    moves, transitions = [(0, 1), (1, 0), (0, -1), (-1, 0)], np.zeros((11, 4, 11))
+    for (state, (x, y)), action in itertools.product(enumerate(cells), range(4)):
+        for turn, chance in (0, 0.8), (1, 0.1), (3, 0.1):
+            dx, dy = moves[(action + turn) % 4]
+            after = cells.index((x + dx, y + dy)) if (x + dx, y + dy) in cells else state
+            transitions[state, action, after] += chance
+    rewards = [{(3, 2): 1, (3, 1): -1}.get(cell, -0.04) for cell in cells]
+    mdp = MDP.from_arrays(transitions, rewards, terminal=[6, 10], terminal_rewards="paid")
+    published = [0.705, 0.655, 0.611, 0.388, 0.762, 0.660, -1, 0.812, 0.868, 0.918, 1]
+    assert value_iteration(mdp, 1).v == pytest.approx(published, abs=5e-4)
+
+
+def test_the_end_of_a_log_is_no_way_out():
+    log = [0, 0], [0, 1], [-1, -5], [0, 1], [False, False]
+    assert value_iteration(MDP.from_transitions(*log), 0.99).v[0] == pytest.approx(-100)
+    assert value_iteration(MDP.from_transitions(*log, unseen="terminal"), 0.99).v[0] == -5
+
+
 @planners
 def test_putermans_two_state_problem(plan):
     transitions = [[[0.5, 0.5], [0, 1]], [[0, 1], [0, 0]]]
-    mdp = MDP.from_arrays(transitions, [[5, 10], [-1, -np.inf]], action_mask=[[1, 1], [1, 0]])
+    mdp = MDP.from_arrays(transitions, [[5, 10], [-1, -np.inf]], layout="state-first")
     q, v, policy = plan(mdp, 0.95)
     assert v == pytest.approx([-60 / 7, -20], abs=1e-9)
     assert policy.tolist() == [0, 0]
@@ -193,7 +251,7 @@ def test_a_policy_that_never_ends():
 @planners
 @pytest.mark.parametrize("gamma", [0.5, 1])
 def test_states_without_actions_are_worth_nothing(plan, gamma):
-    mdp = MDP.from_transitions([0, 1], [1, 1], [-1, -2], [1, 2], [False, False])
+    mdp = MDP.from_transitions([0, 1], [1, 1], [-1, -2], [1, 2], [False, False], unseen="terminal")
     _, v, policy = plan(mdp, gamma)
     assert v.tolist() == [-1 - 2 * gamma, -2, 0]
     assert evaluate_policy(mdp, policy, gamma).v.tolist() == v.tolist()

@@ -45,7 +45,7 @@ def test_starts_and_outcomes_come_as_often_as_they_should(n_states):
     start = np.zeros(n_states)
     start[:2] = 0.7, 0.3
     matrix = sparse.csr_array(transitions.reshape(-1, n_states))
-    mdp = fastrl.MDP.from_arrays(matrix, rewards, start=start, time_limit=1)
+    mdp = fastrl.MDP.from_arrays(matrix, rewards, start=start, layout="state-first", time_limit=1)
     returns = fastrl.QLearning.for_env(mdp, seed=0).learn(mdp, episodes=300_000).returns
     expected = 0.7 * spread + 0.3 * (np.arange(n_states) == 1)
     counts = np.bincount(returns.astype(int), minlength=n_states)
