@@ -87,13 +87,17 @@ def epsilon_greedy(
 ) -> int:
     """Return any legal action with chance `epsilon`, else a best one.
 
-    `q` is `[state, action]`. A NaN among the state's legal values is a `ValueError`.
+    `q` is `[state, action]`. A NaN among the state's legal values is a `ValueError`, except that
+    exploring does not read a row of more than 64 actions.
     """
     legal, source, chance = mask_span(mask), source_of(rng), typed("epsilon", epsilon, "number")
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
     if rarely(not 0.0 <= chance <= 1.0):
         raise Refused("epsilon must be between 0 and 1 inclusive, got {}", chance)
-    return choice.epsilon_greedy(row, legal, chance, next_bits(source))
+    bits = next_bits(source)
+    if choice.reads_values(row, chance, bits):
+        _require_numbers(row, state, legal)
+    return choice.epsilon_greedy(row, legal, chance, bits)
 
 
 @_inlined
@@ -104,6 +108,7 @@ def greedy(q: Table, state: int, mask: Mask = None) -> int:
     """
     legal = mask_span(mask)
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
+    _require_numbers(row, state, legal)
     return choice.greedy(row, legal)
 
 
@@ -119,14 +124,18 @@ def q_learning_update(
     gamma: float,
     next_mask: Mask = None,
 ) -> float:
-    """Apply Q-learning to `q`, `[state, action]`, in place. Return the TD error."""
+    """Apply Q-learning to `q`, `[state, action]`, in place. Return the TD error.
+
+    If `terminated`, `next_state` may be -1.
+    """
     require_writable(q)
     row, legal = row_of(q, typed("state", state, "index")), mask_span(next_mask)
     next_row = row_of(q, typed("next_state", next_state, "index"))
-    _require_indices(state, typed("action", action, "index"), next_state, len(q), len(row))
+    ended = typed("terminated", terminated, "flag")
+    _require_indices(state, typed("action", action, "index"), next_state, ended, len(q), len(row))
     require_mask_length(legal, len(row))
     next_value = 0.0
-    if not typed("terminated", terminated, "flag"):
+    if not ended:
         if rarely(not any_legal(legal)):
             refuse(Fault.EMPTY_MASK.value)
         next_value = row_max(next_row, legal)
@@ -145,14 +154,20 @@ def sarsa_update(
     alpha: float,
     gamma: float,
 ) -> float:
-    """Apply SARSA to `q`, `[state, action]`, in place. Return the TD error."""
+    """Apply SARSA to `q`, `[state, action]`, in place. Return the TD error.
+
+    If `terminated`, `next_state` and `next_action` may be -1.
+    """
     require_writable(q)
     row = row_of(q, typed("state", state, "index"))
     next_row = row_of(q, typed("next_state", next_state, "index"))
-    _require_indices(state, typed("action", action, "index"), next_state, len(q), len(row))
-    if outside(typed("next_action", next_action, "index"), len(row)):
+    ended = typed("terminated", terminated, "flag")
+    _require_indices(state, typed("action", action, "index"), next_state, ended, len(q), len(row))
+    if outside(typed("next_action", next_action, "index"), len(row)) and not (
+        ended and next_action == -1
+    ):
         raise Refused("next_action must be from 0 to {}, got {}", len(row) - 1, next_action)
-    next_value = 0.0 if typed("terminated", terminated, "flag") else next_row[next_action]
+    next_value = 0.0 if ended else next_row[next_action]
     return _update(row, action, reward, next_value, alpha, gamma)
 
 
@@ -163,23 +178,27 @@ def _live_row(row: Span, state: int, n_states: int, mask: Span) -> Span:
     require_mask_length(mask, len(row))
     if rarely(len(row) == 0 or not any_legal(mask)):
         refuse(Fault.EMPTY_MASK.value)
+    return row
+
+
+@rule
+def _require_numbers(row: Span, state: int, mask: Span) -> None:
     if rarely(has_nan(row, mask)):
         action = 0
         while action < len(row) - 1 and not (np.isnan(row[action]) and is_legal(mask, action)):
             action += 1
         raise Refused("q[{}, {}] is NaN, so no action is best", state, action)
-    return row
 
 
 @rule
 def _require_indices(
-    state: int, action: int, next_state: int, n_states: int, n_actions: int
+    state: int, action: int, next_state: int, ended: bool, n_states: int, n_actions: int
 ) -> None:
     if outside(state, n_states):
         raise Refused("state must be from 0 to {}, got {}", n_states - 1, state)
     if outside(action, n_actions):
         raise Refused("action must be from 0 to {}, got {}", n_actions - 1, action)
-    if outside(next_state, n_states):
+    if outside(next_state, n_states) and not (ended and next_state == -1):
         raise Refused("next_state must be from 0 to {}, got {}", n_states - 1, next_state)
 
 

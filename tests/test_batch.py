@@ -84,6 +84,73 @@ def test_masks_on_a_table_that_is_far_and_wide(form):
     assert_array_equal(greedy, np.where(masks, q[batch[0]], -np.inf).argmax(axis=1))
 
 
+GAPS = [
+    lambda values, ended: np.where(ended, -1, values),
+    lambda values, ended: np.where(ended, -1, values).astype(np.int8),
+    lambda values, ended: np.where(ended, np.nan, values),
+    lambda values, ended: np.where(ended, None, values),
+    lambda values, ended: np.where(ended, None, values).tolist(),
+    lambda values, ended: pd.Series(values, dtype="Int64").mask(ended),
+    lambda values, ended: pd.Series(values, dtype=object).mask(ended, pd.NA),
+]
+
+
+@given(st.sampled_from([1, 30, 2500]), st.sampled_from(GAPS), st.booleans(), st.integers(0, 99))
+def test_what_follows_the_end_may_be_missing(size, gaps, on_policy, seed):
+    batch = list(transitions(size, seed=seed))
+    batch[5][: seed * size // 100] = False  # so that the first gap may come in a later chunk
+    q, expected = np.ones((2, 5, 4))
+    errors = one_by_one(expected, batch, on_policy)
+    batch[3:5] = (gaps(column, batch[5]) for column in batch[3:5])
+    assert_array_equal(update(q, batch, on_policy), errors)
+    assert_array_equal(q, expected)
+
+
+def test_only_a_gap_is_excused_and_only_after_the_end():
+    q = np.zeros((5, 4))
+    assert fastrl.sarsa_update(q, 0, 0, 1, None, pd.NA, True, 1, 1) == 1
+    for after, place in ([-1, 5], 1), ([-2, 0], 0), ([None, 0.5], 1):
+        with pytest.raises(ValueError, match=rf"next_states\[{place}\] must be"):
+            fastrl.q_learning_update(q, 1, 0, 1, after, True, 1, 1)
+    with pytest.raises(ValueError, match=r"next_states\[1\] must be"):
+        fastrl.q_learning_update(q, 1, 0, 1, None, [True, False], 1, 1)
+    assert q.sum() == 1
+
+
+@given(st.sampled_from([0, 1, 2500]), st.sets(st.integers(0, 5), max_size=5), st.booleans())
+def test_any_column_may_be_one_value_for_all(size, single, on_policy):
+    batch, firsts = transitions(size), [column[0] for column in transitions(1)]
+    single -= set() if on_policy or len(single) < 5 else {0, 1}
+    short = [firsts[k] if k in single else batch[k] for k in range(6)]
+    q, expected = np.ones((2, 5, 4))
+    full = [np.broadcast_to(column, size) for column in short]
+    assert_array_equal(update(q, short, on_policy), one_by_one(expected, full, on_policy))
+    assert_array_equal(q, expected)
+
+
+def test_one_state_serves_a_batch_of_choices():
+    q, rng = np.array([[0.0, 1, 2, 3]]), np.random.default_rng(0)
+    assert fastrl.epsilon_greedy(q, 0, 0, rng) == 3
+    assert fastrl.epsilon_greedy(q, 0, 0, rng, mask=[1, 1, 0, 0]) == 1
+    assert fastrl.epsilon_greedy(q, 0, [0, 0], rng).tolist() == [3, 3]
+    assert fastrl.epsilon_greedy(q, 0, 0, rng, mask=np.eye(4, dtype=bool)).tolist() == [0, 1, 2, 3]
+    out = fastrl.epsilon_greedy(q, 0, 0, rng, mask=[1, 1, 1, 0], out=np.zeros(3000, int))
+    assert set(out) == {2}
+
+
+@pytest.mark.parametrize(("n_actions", "size"), [(4, 2500), (150, 100), (150, 2500)])
+def test_a_nan_among_the_legal_values_is_named(n_actions, size):
+    q, rng = np.zeros((160, n_actions)), np.random.default_rng(0)
+    q[7, [1, 3]], q[7, 2], states = np.nan, 1, np.zeros(size, int)
+    fastrl.epsilon_greedy(q, states, 0, rng)
+    states[-1], legal = 7, np.arange(n_actions) != 1
+    for mask, action in (None, 1), (legal, 3):
+        with pytest.raises(ValueError, match=rf"q\[7, {action}\] is NaN.*states\[{size - 1}\]"):
+            fastrl.epsilon_greedy(q, states, 0, rng, mask)
+    legal[3] = False
+    assert fastrl.epsilon_greedy(q, states, 0, rng, legal)[-1] == 2
+
+
 def test_repeats_count_each_time():
     q = np.zeros((2, 4))
     errors = fastrl.q_learning_update(q, [0] * 3, 1, 1, 1, True, alpha=0.5, gamma=0.9)
@@ -116,12 +183,15 @@ def test_an_agent_given_the_same_transitions_has_the_same_table():
         (2, "rewards", np.nan),
         (2, "rewards", -np.inf),
         (3, "next_states", np.nan),
+        (3, "next_states", -1),
+        (4, "next_actions", -1),
         (4, "next_actions", 4),
         (5, "terminated", 2),
     ],
 )
 def test_a_bad_value_anywhere_is_named_and_nothing_is_written(column, name, value, position):
     batch, q = list(transitions(2500)), np.zeros((5, 4))
+    batch[5][position] = False
     batch[column] = batch[column].astype(type(value))
     batch[column][position] = value
     with pytest.raises(ValueError, match=rf"^{name}\[{position}\] must be .*, got {value}"):

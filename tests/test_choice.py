@@ -70,7 +70,7 @@ def test_a_nan_is_named_unless_it_is_masked(dtype):
             q[0, action] = np.nan
             for mask in None, legal:
                 with pytest.raises(ValueError, match=rf"q\[0, {action}\] is NaN"):
-                    draws(q, 1.0, rng, mask)
+                    draws(q, 0.5, rng, mask)
             if n_actions > 1:
                 q[0, action - 1], legal[action] = 1, False
                 actions, greedy = draws(q, 0.0, rng, legal)
@@ -170,3 +170,12 @@ def test_the_gpus_pick_is_the_set_bit_at_that_share():
         actions = [action for action in range(8) if bits >> action & 1]
         for share in *range(0, 2**32, 2**32 // 23), 2**32 - 1:
             assert pick(bits, share) == actions[share * len(actions) >> 32]
+
+
+def test_the_kernels_take_minus_one_after_the_end():
+    q = np.ones((2, 4))
+    assert kernels.q_learning_update(q, 0, 0, 3.0, -1, True, 0.5, 0.5) == 2
+    assert kernels.sarsa_update(q, 0, 1, 3.0, -1, -1, True, 0.5, 0.5) == 2
+    with pytest.raises(ValueError, match="next_state must be"):
+        kernels.q_learning_update(q, 0, 0, 3.0, -1, False, 0.5, 0.5)
+    assert_array_equal(q, [[2, 2, 1, 1], [1, 1, 1, 1]])

@@ -5,9 +5,16 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastrl._core.choice import any_legal, epsilon_greedy, explores, note_best
+from fastrl._core.choice import (
+    any_legal,
+    epsilon_greedy,
+    explores,
+    has_nan,
+    note_best,
+    reads_values,
+)
 from fastrl._core.compiler import function_address, rule
-from fastrl._core.instructions import blend
+from fastrl._core.instructions import blend, rarely
 from fastrl._core.mind import STREAM
 from fastrl._core.parts import Const, Part
 from fastrl._core.random import draw
@@ -74,6 +81,7 @@ def _column(columns: int, which: int, dtype: Any, count: int) -> Span:
 
 
 def _choose(layout: Layout, table_address: int, columns: int, mask: int, count: int) -> int:
+    """Return how many actions were chosen before a row with a NaN among its legal values."""
     states, actions = _column(columns, 0, np.int64, count), _column(columns, 1, np.int64, count)
     epsilons, bits = _column(columns, 6, np.float64, count), _column(columns, 1, np.uint64, count)
     # `bits` is `actions`: each place holds random bits until its action is chosen.
@@ -97,10 +105,14 @@ def _choose(layout: Layout, table_address: int, columns: int, mask: int, count: 
         epsilon, luck = epsilons[index], bits[index] if wide else draw(held[0])
         if words:
             noted = window(notes, states[index] * words, words)
-            if not (any_legal(noted) or (wide and explores(epsilon, luck))):
+            if not any_legal(noted) and reads_values(row, epsilon, luck):
+                if rarely(has_nan(row, None)):
+                    return index
                 note_best(row, noted)
             actions[index] = epsilon_greedy(row, None, epsilon, luck, noted)
         else:
+            if reads_values(row, epsilon, luck) and rarely(has_nan(row, legal)):
+                return index
             actions[index] = epsilon_greedy(row, legal, epsilon, luck)
     stream[0] = held[0]
     return count

@@ -46,6 +46,12 @@ def has_nan(row: Span, mask: Span) -> bool:
 
 
 @rule
+def reads_values(row: Span, epsilon: float, bits: np.uint64) -> bool:
+    """Say whether `epsilon_greedy` looks at the row, which exploring spares it if that is long."""
+    return len(row) <= 64 or not explores(epsilon, bits)
+
+
+@rule
 def greedy(row: Span, mask: Span) -> int:
     """Return the lowest of the best legal actions."""
     return epsilon_greedy(row, mask, 0.0, np.uint64(0))

@@ -6,7 +6,7 @@ from libc.float cimport DBL_MAX
 from libc.stdint cimport int64_t, intptr_t, uint8_t
 from numpy.random cimport BitGenerator
 
-from fastrl.agents.stepping._columns cimport Column, read, view, write
+from fastrl.agents.stepping._columns cimport CHUNK, Column, read, read_with_gaps, view, write
 from fastrl.agents.stepping._inputs cimport allows_any, is_flag_type
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from fastrl._core import batch as rules
 from fastrl._core.mind import Fault
 from fastrl._core.refusals import error_for
-from fastrl.problems import checks, spaces
+from fastrl.problems import checks, labels, spaces
 
 cnp.import_array()
 
@@ -25,7 +25,6 @@ ctypedef int64_t (*rule_t)(void *, int64_t *, void **, uint8_t *, int64_t) noexc
 cdef dict addresses = {}
 
 cdef enum:
-    CHUNK = 1024
     MASK_BYTES = 16384
 
 cdef enum:  # the columns, in the order that `_core.batch` reads them
@@ -50,7 +49,9 @@ cdef class Batch:
     cdef int64_t table[4]
     cdef int64_t n_actions
     cdef double scalars[N_COLUMNS]
-    cdef bint single_precision, is_scalar
+    cdef bint single_precision
+    cdef bint is_scalar  # until some column gives the batch a length
+    cdef bint has_gaps  # some next state or next action is missing
     cdef cnp.npy_intp count, chunk_size
     cdef Column columns[N_COLUMNS]
     cdef void *names[N_COLUMNS]
@@ -72,12 +73,15 @@ cdef class Batch:
         self.n_actions, self.table[2] = table.shape[1], table.strides[0]
         self.table[3] = table.strides[1] // (4 if self.single_precision else 8)
 
-        cdef cnp.ndarray first = _numbers("states", states)
-        if first.ndim > 1:
-            raise ValueError(f"states must have one dimension, got shape {np.shape(first)}")
-        self.is_scalar, self.count = first.ndim == 0, cnp.PyArray_SIZE(first)
+        self.is_scalar, self.count = True, 1
         self.arrays, self.chunk_size = [None] * N_COLUMNS, CHUNK
-        return self.add(STATES, "states", first, self.table[1] - 1)
+        return self.add(STATES, "states", states, self.table[1] - 1)
+
+    cdef inline bint takes_length(self, cnp.npy_intp length) noexcept:
+        """Say whether a column's length fits. The first one sets the length of the batch."""
+        if self.is_scalar:
+            self.is_scalar, self.count = False, length
+        return length == self.count
 
     cdef inline int add(self, int which, str name, values, double high, double low=0) except -1:
         """Take a column of `count` values, or one value for all."""
@@ -87,10 +91,18 @@ cdef class Batch:
             self.scalars[which] = values
             column.data, column.kind, column.size = <char *> &self.scalars[which], b"f", 8
             return 0
-        cdef cnp.ndarray array = _numbers(name, values)
-        if array.ndim > 1 or (array.ndim and array.shape[0] != self.count):
+        cdef cnp.ndarray array
+        try:
+            array = _numbers(name, values)
+        except TypeError:
+            if not _may_be_missing(which):
+                raise
+            array = _numbers(name, labels.missing_as_nan(values))
+        if array.ndim > 1:
+            raise ValueError(f"{name} must have one dimension, got shape {np.shape(array)}")
+        if array.ndim and not self.takes_length(array.shape[0]):
             raise ValueError(
-                f"{name} must have shape ({self.count},) like states, got {np.shape(array)}")
+                f"{name} must have shape ({self.count},) like the batch, got {np.shape(array)}")
         _point(column, array)
         self.arrays[which] = array
         self.names[which] = <void *> name  # a constant of this module
@@ -100,11 +112,16 @@ cdef class Batch:
         if masks is None:
             return 0
         self.masks = masks if is_flag_type(masks) else checks.flags(name, masks)
-        cdef tuple shape = (self.count, self.n_actions)
-        shape = shape[self.is_scalar :]
-        if np.shape(self.masks) != shape:
-            raise ValueError(f"{name} must have shape {shape}, got {np.shape(self.masks)}")
-        self.masks, self.mask_name = self.masks.reshape(self.count, self.n_actions), name
+        self.mask_name = name
+        cdef int ndim = self.masks.ndim
+        if not ((ndim == 1 or (ndim == 2 and self.takes_length(self.masks.shape[0])))
+                and self.masks.shape[ndim - 1] == self.n_actions):
+            raise ValueError(
+                f"{name} must have shape ({self.count}, {self.n_actions}) or ({self.n_actions},), "
+                f"got {np.shape(self.masks)}")
+        if ndim == 1:
+            self.masks = (self.masks[None] if self.count == 1
+                          else np.broadcast_to(self.masks, (self.count, self.n_actions)))
         if not cnp.PyArray_IS_C_CONTIGUOUS(self.masks):
             self.chunk_size = max(1, min(CHUNK, MASK_BYTES // self.n_actions))
             self.dense_masks = np.empty((self.chunk_size, self.n_actions), self.masks.dtype)
@@ -123,18 +140,28 @@ cdef class Batch:
         cdef Py_ssize_t count = min(self.chunk_size, self.count - start)
         cdef int which
         cdef bint valid = self.table[1] > 0
+        cdef int doubtful = 0  # a bit for each column that is valid only if it has gaps
         cdef Column *column
         cdef void **out
         for which in range(N_COLUMNS):
             column, out = &self.columns[which], &chunk.views[which]
             if column.data == NULL:
                 continue
-            if which < TERMINATED:
+            if _may_be_missing(which):
+                doubtful |= (not view(column, start, count, <int64_t *> chunk.buffers[which], out,
+                                      checking or self.has_gaps)) << which
+            elif which < TERMINATED:
                 valid &= view(column, start, count, <int64_t *> chunk.buffers[which], out, checking)
             elif which == TERMINATED:
                 valid &= view(column, start, count, <uint8_t *> chunk.buffers[which], out, checking)
             else:
                 valid &= view(column, start, count, <double *> chunk.buffers[which], out, checking)
+        for which in range(TERMINATED if doubtful else 0):
+            if doubtful >> which & 1:
+                self.has_gaps, chunk.views[which] = True, chunk.buffers[which]
+                valid &= read_with_gaps(&self.columns[which], start, count,
+                                        <uint8_t *> chunk.views[<int> TERMINATED],
+                                        <int64_t *> chunk.buffers[which])
         if not valid:
             self.explain()
         return count
@@ -167,6 +194,9 @@ cdef class Batch:
             if which == TERMINATED:
                 checks.flags(name, array)
             elif which < TERMINATED:
+                if _may_be_missing(which):
+                    ended = self.arrays[TERMINATED] != 0
+                    array = np.where(ended & (np.isnan(array) | (array == -1)), 0, array)
                 checks.indices(name, array, int(self.columns[<int> which].high) + 1)
             elif which == REWARDS:
                 checks.finite(name, array)
@@ -218,7 +248,7 @@ cdef class Batch:
                 (<double *> row)[action * self.table[3]] = olds[count]
         return 0
 
-    cdef int choose(self, BitGenerator source, cnp.ndarray actions) except -1:
+    cdef int choose(self, q, BitGenerator source, cnp.ndarray actions) except -1:
         cdef Chunk chunk
         cdef Column out
         _point(&out, actions)
@@ -243,11 +273,24 @@ cdef class Batch:
             if start:
                 count = self.load(start, &chunk, False)
             chunk.views[<int> ACTIONS] = <int64_t *> out.data + start if direct else buffer
-            rule(NULL, self.table, chunk.views, self.masks_from(start, count), count)
+            index = rule(NULL, self.table, chunk.views, self.masks_from(start, count), count)
+            if index < count:
+                self.refuse_nan(q, (<int64_t *> chunk.views[<int> STATES])[index], start + index)
             if not direct:
                 write(&out, start, count, buffer)
             start += count
         return 0
+
+    cdef int refuse_nan(self, q, int64_t state, Py_ssize_t position) except -1:
+        found = np.isnan(np.asarray(q)[state])
+        if self.masks is not None:
+            found &= self.masks[position] != 0
+        raise ValueError(
+            f"q[{state}, {found.argmax()}] is NaN, so no action is best for states[{position}]")
+
+
+cdef inline bint _may_be_missing(int which) noexcept:
+    return which == NEXT_STATES or which == NEXT_ACTIONS
 
 
 cdef inline cnp.ndarray _numbers(str name, values):
@@ -281,25 +324,32 @@ def epsilon_greedy(q, states, epsilon, rng, mask=None, out=None):
 
     Args:
         q: `[state, action]`, float64 or float32, in any layout.
-        states: `[batch]`.
+        states: `[batch]`, or one state for all.
         epsilon: A number, or `[batch]`.
         rng: A `numpy.random.Generator`. It seeds a stream for the call.
-        mask: `[batch, action]`, true where an action is legal.
+        mask: `[batch, action]`, or `[action]` for all, true where an action is legal.
         out: An integer array, `[batch]`, to fill and return in place of a new one.
+
+    Returns:
+        The actions, `[batch]`, or one action if no argument has a batch axis.
+
+    Raises:
+        ValueError: An argument is out of range, or a state has a NaN among its legal values, which
+            leaves `out` partly filled. Exploring does not read a row of more than 64 actions.
     """
     cdef Batch batch = Batch.__new__(Batch)
     batch.open(q, False, states)
     if out is not None and _overlap(out, batch.arrays[STATES]):
         batch.open(q, False, batch.arrays[STATES].copy())
     batch.add(ALPHA, "epsilon", epsilon, 1)
+    if out is not None:
+        _check_output(out, batch)
     batch.add_masks("mask", mask)
     if not isinstance(rng, Generator):
         raise TypeError(f"rng must be a numpy.random.Generator, as from default_rng(), got {rng!r}")
-    if out is not None:
-        _check_output(out, batch.count, batch.n_actions)
     actions = cnp.PyArray_EMPTY(1, &batch.count, cnp.NPY_INT64, 0) if out is None else out
-    batch.choose(rng.bit_generator, actions)
-    return int(actions[0]) if batch.is_scalar and out is None else actions
+    batch.choose(q, rng.bit_generator, actions)
+    return int(actions[0]) if batch.is_scalar else actions
 
 
 cdef bint _overlap(out, cnp.ndarray states) except -1:
@@ -310,11 +360,12 @@ cdef bint _overlap(out, cnp.ndarray states) except -1:
     return np.may_share_memory(out, states)
 
 
-cdef int _check_output(out, Py_ssize_t count, int64_t n_actions) except -1:
+cdef int _check_output(out, Batch batch) except -1:
+    cdef int64_t n_actions = batch.n_actions
     if not (cnp.PyArray_Check(out) and cnp.PyArray_ISINTEGER(out)):
         raise TypeError(f"out must be a NumPy array of integers, got {out!r:.80}")
-    if cnp.PyArray_NDIM(out) != 1 or cnp.PyArray_DIM(out, 0) != count:
-        raise ValueError(f"out must have shape ({count},) like states, got {out.shape}")
+    if cnp.PyArray_NDIM(out) != 1 or not batch.takes_length(cnp.PyArray_DIM(out, 0)):
+        raise ValueError(f"out must have shape ({batch.count},) like the batch, got {out.shape}")
     if not cnp.PyArray_ISBEHAVED(out):
         raise ValueError("out is read-only, unaligned or in a foreign byte order")
     if cnp.PyArray_ITEMSIZE(out) < 8 and np.iinfo(out.dtype).max < n_actions - 1:
@@ -327,7 +378,8 @@ def q_learning_update(q, states, actions, rewards, next_states, terminated, alph
     """Apply Q-learning to `q` in place, one transition after another. Return the TD errors.
 
     `q` is `[state, action]`, float64 or float32, in any layout, and `next_mask` is
-    `[batch, action]`. The rest are `[batch]`, or one value for all. On any error `q` is unchanged.
+    `[batch, action]` or `[action]`. The rest are `[batch]`, or one value for all. The next state of
+    a terminated row may be missing: NaN, None, `pd.NA` or -1. On any error `q` is unchanged.
     """
     cdef Batch batch = _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma)
     batch.add_masks("next_mask", next_mask)
@@ -336,7 +388,7 @@ def q_learning_update(q, states, actions, rewards, next_states, terminated, alph
 
 def sarsa_update(q, states, actions, rewards, next_states, next_actions, terminated, alpha, gamma):
     """Apply SARSA to `q` in place: `q_learning_update` with the value of `next_actions` in place
-    of the best. Return the TD errors.
+    of the best. Return the TD errors. The next action of a terminated row may be missing too.
     """
     cdef Batch batch = _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma)
     batch.add(NEXT_ACTIONS, "next_actions", next_actions, batch.n_actions - 1)

@@ -3,6 +3,9 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
+cdef enum:
+    CHUNK = 1024
+
 ctypedef fused number:
     cnp.int8_t
     cnp.int16_t
@@ -73,6 +76,23 @@ cdef inline bint read(Column *column, Py_ssize_t start, Py_ssize_t count, wide *
     if size == 2:
         return _copy(<cnp.uint16_t *> data, column, count, out)
     return _copy(<cnp.uint8_t *> data, column, count, out)
+
+
+cdef inline bint read_with_gaps(Column *column, Py_ssize_t start, Py_ssize_t count,
+                                const cnp.uint8_t *ended, int64_t *out) noexcept nogil:
+    """`read` a chunk of indices, with 0 in place of a NaN or a -1 in the rows that have `ended`."""
+    cdef double values[CHUNK]
+    cdef double value
+    cdef Py_ssize_t index
+    read(column, start, count, &values[0])
+    for index in range(count):
+        value = values[index]
+        if ended[index] and (value != value or value == -1):
+            value = 0
+        if not (0 <= value <= column.high and value == <int64_t> value):
+            return False
+        out[index] = <int64_t> value
+    return True
 
 
 cdef inline bint view(Column *column, Py_ssize_t start, Py_ssize_t count, wide *buffer, void **out,
