@@ -10,7 +10,7 @@ from fastrl._core.parts import Const, Part
 from fastrl._core.spans import Span, prefetch_all
 
 _DROPPED_BITS = 18  # which leaves 32 steps for each doubling
-_STEPS = np.arange(0, np.float32(np.inf).view(np.int32), 1 << _DROPPED_BITS, np.int32)
+_STEPS = np.arange(0, 0x7F800000, 1 << _DROPPED_BITS, dtype=np.int32)  # up to infinity's bits
 _ROOTS = np.sqrt(1 + _STEPS.view(np.float32).astype(float))
 SETTLING_POWERS = 1 / (_ROOTS * np.sqrt(_ROOTS))  # unlike `pow`, the same on every machine
 SETTLING_POWERS.flags.writeable = False
