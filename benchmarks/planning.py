@@ -6,8 +6,8 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from scipy import sparse
 
 import fastrl
-from fastrl.problems.planning import best_return
-from fastrl.problems.translation import translate
+from fastrl.envs.gym_tables import translate
+from fastrl.models.planning import best_return
 
 from .problems import cases
 from .rivals.workloads import GAMMA, random_mdp

@@ -7,7 +7,6 @@ from fastrl.agents.history import History
 from fastrl.agents.neural import DQN, ActorCritic, SarsaCritic
 from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear, Settling, Visits
-from fastrl.agents.stepping._batch import epsilon_greedy, q_learning_update, sarsa_update
 from fastrl.agents.tabular.algorithms import (
     DoubleQLearning,
     DynaQ,
@@ -19,13 +18,14 @@ from fastrl.agents.tabular.algorithms import (
     SarsaLambda,
 )
 from fastrl.agents.tabular.base import TabularAgent
-from fastrl.experiments.grids import plot_grid
+from fastrl.embedding._batch import epsilon_greedy, q_learning_update, sarsa_update
+from fastrl.envs.user import CompiledEnv
+from fastrl.experiments.grid_plot import plot_grid
 from fastrl.experiments.results import SweepResult
 from fastrl.experiments.sweeps import sweep
-from fastrl.problems.compiled_env import CompiledEnv
-from fastrl.problems.features import Bins, Tiles
-from fastrl.problems.mdp import MDP
-from fastrl.problems.planning import evaluate_policy, policy_iteration, value_iteration
+from fastrl.models.mdp import MDP
+from fastrl.models.planning import evaluate_policy, policy_iteration, value_iteration
+from fastrl.spaces.features import Bins, Tiles
 
 __version__ = "0.1.0"
 

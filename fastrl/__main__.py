@@ -1,3 +1,3 @@
-from fastrl.experiments.cli import main
+from fastrl.experiments.cli.parser import main
 
 raise SystemExit(main())

@@ -12,7 +12,9 @@ from numba import njit
 from numpy.typing import NDArray
 
 from fastrl._core import choice
-from fastrl._core.arguments import (
+from fastrl._core.agent_state import Fault
+from fastrl._core.choice import any_legal, has_nan, is_legal
+from fastrl._core.entry.checks import (
     mask_span,
     next_bits,
     observation_for,
@@ -26,15 +28,13 @@ from fastrl._core.arguments import (
     source_of,
     typed,
 )
-from fastrl._core.batch import apply
-from fastrl._core.choice import any_legal, has_nan, is_legal
-from fastrl._core.compiler import Function, rule
-from fastrl._core.instructions import rarely
-from fastrl._core.mind import Fault
-from fastrl._core.refusals import Refused
-from fastrl._core.rows import row_max
-from fastrl._core.spans import Span, address_of
-from fastrl._core.stepping import Handle
+from fastrl._core.entry.handle import Handle
+from fastrl._core.entry.table_batch import apply
+from fastrl._core.errors import Refused
+from fastrl._core.jit.compiler import Function, rule
+from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.row_scan import row_max
+from fastrl._core.jit.spans import Span, address_of
 
 __all__ = ["act", "epsilon_greedy", "greedy", "observe", "q_learning_update", "sarsa_update"]
 

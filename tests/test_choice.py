@@ -11,7 +11,7 @@ from support import cliff, random_mdp
 
 import fastrl
 from fastrl import kernels
-from fastrl._core.instructions import pick_of_eight
+from fastrl._core.jit.intrinsics import pick_of_eight
 
 
 def assert_drawn_with(actions, chances):

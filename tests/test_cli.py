@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from support import CLIFF, TABULAR, TAXI, cliff, run_python, state_of
 
 import fastrl
-from fastrl.experiments import words
-from fastrl.experiments.cli import main
+from fastrl.experiments.cli import values as words
+from fastrl.experiments.cli.parser import main
 
 
 @pytest.fixture

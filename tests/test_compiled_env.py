@@ -10,8 +10,8 @@ from support import cliff
 
 import fastrl
 from fastrl import CompiledEnv
-from fastrl._core.envs import foreign
-from fastrl.problems.spaces import Space
+from fastrl._core.envs import user
+from fastrl.spaces.space import Space
 
 AFTER, REWARDS, ENDS = fastrl.MDP.from_env(cliff()).outcomes[2:]
 
@@ -204,4 +204,4 @@ def test_rng_in_an_exception_is_harmless():
 
 def test_a_simulator_that_stays_compiled_pays_nothing_for_objmode():
     state, space = np.zeros(1, np.int64), Space(48, "observation")
-    assert len(foreign.adapter(step, True, True, state, space, 0, None)) == 1
+    assert len(user.adapter(step, True, True, state, space, 0, None)) == 1

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from numba.core import event
 
 import fastrl
-from fastrl._core import cache
-from fastrl._core.compiler import compiled
-from fastrl._core.interrupts import interrupts_deferred
-from fastrl._core.neural import given as policies
+from fastrl._core import user_policy as policies
+from fastrl._core.jit import cache
+from fastrl._core.jit.compiler import compiled
+from fastrl._core.jit.interrupts import interrupts_deferred
 
 
 def triple(number):

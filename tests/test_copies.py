@@ -12,7 +12,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TransformReward
 from support import TAXI, lake, random_mdp
 
-from fastrl.problems.copies import fresh_copy, is_factory, maker_of
+from fastrl.envs.copies import fresh_copy, is_factory, maker_of
 
 
 class Counting(gym.Env):

@@ -11,7 +11,7 @@ from test_neural_oracle import Oracle, finite_differences
 
 import fastrl
 from fastrl import SarsaCritic
-from fastrl._core.refusals import DivergenceError
+from fastrl._core.errors import DivergenceError
 
 NAMES = "states", "actions", "rewards", "next_states", "next_actions", "terminated"
 

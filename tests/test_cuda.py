@@ -14,7 +14,8 @@ from numpy.testing import assert_array_equal
 from support import TABULAR, cliff, interrupted, lake, random_mdp, run_python, state_of
 
 import fastrl
-from fastrl.agents.running import gpu, mirror
+from fastrl.backends.cuda import device as gpu
+from fastrl.backends.cuda import transfers
 
 try:
     HAS_DEVICE = bool(gpu.require_cuda())
@@ -84,7 +85,7 @@ def test_a_callback_sees_and_may_change_the_live_table():
 
 @on_a_device
 def test_arrays_that_move_in_pieces_on_several_threads_arrive_whole(monkeypatch):
-    monkeypatch.setattr(mirror, "_SMALLEST_PIECE", 72)
+    monkeypatch.setattr(transfers, "_SMALLEST_PIECE", 72)
     start = np.arange(N_AGENTS)[:, None, None] == 4  # so that some pieces are all zeros
     assert_same_on_both(fastrl.QLearning, lake(), {"steps": 3000, "threads": 12}, initial_q=start)
 
@@ -100,7 +101,7 @@ def test_ctrl_c_and_divergence_bring_the_tables_back(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastrl.agents.running.fused.Pace.adapt", interrupt)
+    monkeypatch.setattr("fastrl.backends.cpu.Pace.adapt", interrupt)
     with pytest.raises(KeyboardInterrupt):
         agents.learn(lake(), steps=10**12, backend="cuda")
     assert agents.steps.min() > 0
@@ -157,12 +158,12 @@ def test_threads_clear_on_the_callers_device_and_are_waited_for(monkeypatch):
         local.device = device
         yield
 
-    monkeypatch.setattr(mirror, "_SMALLEST_PIECE", 64)
+    monkeypatch.setattr(transfers, "_SMALLEST_PIECE", 64)
     monkeypatch.setattr(gpu, "current_device", lambda: 3)
     monkeypatch.setattr(gpu, "on_device", chosen)
     monkeypatch.setattr(gpu, "clear", lambda *_: events.append(local.device))
     monkeypatch.setattr(cuda, "synchronize", lambda: events.append("wait"))
-    copy = mirror.Mirror([zeros := np.zeros(512, np.uint8)], 4, 1)
+    copy = transfers.Mirror([zeros := np.zeros(512, np.uint8)], 4, 1)
     with copy.with_threads():
         copy.upload([zeros])
     assert events == [3] * 8 + ["wait"]

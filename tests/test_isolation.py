@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 from support import lake, state_of
 
 import fastrl
-from fastrl.agents.running.generators import Generators, seed_for
+from fastrl.backends.global_random import Generators, seed_for
 
 DRAWS = {
     "numpy": lambda env: np.random.rand(),

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrl
-from fastrl.agents.running.backends import thread_count
-from fastrl.problems import limits
+from fastrl._common import limits
+from fastrl.backends.select import thread_count
 
 GIB = 2**30
 UNIFIED = "30 23 0:26 {root} {top} rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastrl.problems import logs
-from fastrl.problems.mdp import MDP
+from fastrl.models import logs
+from fastrl.models.mdp import MDP
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 sizes = {

@@ -11,7 +11,7 @@ from test_neural_oracle import Oracle, finite_differences
 
 import fastrl
 from fastrl import DQN, ActorCritic
-from fastrl._core.refusals import DivergenceError
+from fastrl._core.errors import DivergenceError
 
 BOX = spaces.Box(-np.inf, np.inf, (4,))
 both = pytest.mark.parametrize("kind", [ActorCritic, DQN])

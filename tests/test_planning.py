@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from support import CLIFF, TAXI, interrupted
 
-from fastrl.problems import mdp as mdp_module
-from fastrl.problems import planning
-from fastrl.problems.mdp import MDP
-from fastrl.problems.planning import best_return, evaluate_policy, policy_iteration, value_iteration
+from fastrl.models import mdp as mdp_module
+from fastrl.models import planning
+from fastrl.models.mdp import MDP
+from fastrl.models.planning import best_return, evaluate_policy, policy_iteration, value_iteration
 
 planners = pytest.mark.parametrize("plan", [value_iteration, policy_iteration])
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)

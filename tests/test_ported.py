@@ -12,9 +12,9 @@ from gymnasium.envs.toy_text import frozen_lake
 from support import CLIFF, TAXI, lake
 
 import fastrl
-from fastrl.problems.compilation import compile_env, time_limit_of
-from fastrl.problems.digests import outline
-from fastrl.problems.inspection import NotCompilable
+from fastrl._common.code_digests import outline
+from fastrl._common.gym_audit import NotCompilable
+from fastrl.envs.compile import compile_env, time_limit_of
 
 TOY, CONTROL = "gymnasium.envs.toy_text.", "gymnasium.envs.classic_control."
 WRAPPERS = "gymnasium.wrappers.common"
@@ -106,7 +106,7 @@ def test_an_outline_keeps_what_runs_and_nothing_else():
 
 def test_a_renamed_limit_is_stepped_and_still_known(release, monkeypatch):
     wrappers = release(WRAPPERS, replacing("self._max_episode_steps", "self._limit"))
-    monkeypatch.setattr("fastrl.problems.compilation.TimeLimit", wrappers.TimeLimit)
+    monkeypatch.setattr("fastrl.envs.compile.TimeLimit", wrappers.TimeLimit)
     env = wrappers.TimeLimit(gym.make(CLIFF), 5)
     agent = fastrl.QLearning.for_env(env, seed=0)
     assert agent.learn(env, steps=20).backend == "python"

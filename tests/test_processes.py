@@ -111,7 +111,7 @@ def test_the_cache_never_serves_old_code_and_is_not_needed(tmp_path):
 
 
 def test_importing_compiles_nothing_and_loads_no_extras():
-    code = "import fastrl, sys; cache = fastrl._core.compiler.compiled.cache_info()"
+    code = "import fastrl, sys; cache = fastrl._core.jit.compiler.compiled.cache_info()"
     compiled, *modules = run_python("-c", f"{code}; print(cache.currsize, *sys.modules)").split()
     assert compiled == "0"
     assert not {"matplotlib", "scipy.sparse", "scipy.linalg", "numba.cuda", "tqdm"} & set(modules)

@@ -9,8 +9,8 @@ from scipy import sparse, stats
 from support import random_mdp
 
 import fastrl
-from fastrl.agents.running import fused, scouting
-from fastrl.problems import sampling
+from fastrl.backends import cpu, prefetch
+from fastrl.envs import from_mdp
 
 pytestmark = pytest.mark.bounds
 
@@ -24,7 +24,7 @@ def test_alias_cells_hold_each_probability_to_32_bits(lists, padded):
     chances = [np.divide(weights, sum(weights)) for weights in lists]
     offsets = np.cumsum([0, *map(len, chances)])
     codes, width = np.arange(offsets[-1], dtype=np.int32), max(map(len, chances)) * padded
-    cells, rewards = sampling._alias_cells(
+    cells, rewards = from_mdp._alias_cells(
         offsets, np.concatenate(chances), codes, codes * 1.0, 1, width
     )
     assert_array_equal(rewards, cells[:, 1:])
@@ -56,10 +56,10 @@ def test_starts_and_outcomes_come_as_often_as_they_should(n_states):
 def test_scouts_change_nothing(length, monkeypatch):
     mdp, calls = random_mdp(40_000, time_limit=50), []
     # Chunks grow with the machine's speed, and one large chunk would leave the scouts no turn.
-    monkeypatch.setattr(fused.Pace, "adapt", lambda *_: None)
-    advance = scouting.Scouting.advance
+    monkeypatch.setattr(cpu.Pace, "adapt", lambda *_: None)
+    advance = prefetch.Scouting.advance
     monkeypatch.setattr(
-        scouting.Scouting, "advance", lambda *given: calls.append(1) or advance(*given)
+        prefetch.Scouting, "advance", lambda *given: calls.append(1) or advance(*given)
     )
     lone, pair = (fastrl.Sarsa.for_env(mdp, n_agents=n, seed=0) for n in (None, 2))
     scouted, plain = lone.learn(mdp, **length), pair.learn(mdp, **length)

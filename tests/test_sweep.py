@@ -17,7 +17,7 @@ from scipy import stats
 from support import cliff, lake, state_of
 
 import fastrl
-from fastrl.agents.running import gpu
+from fastrl.backends.cuda import device as gpu
 from fastrl.experiments import sweeps, tasks
 
 GRID = {"alpha": [0.001, 0.5], "epsilon": [0.05, 0.3]}

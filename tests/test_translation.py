@@ -17,8 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CLIFF, TAXI
 
-from fastrl.problems.mdp import MDP
-from fastrl.problems.translation import NotCompilable, require_pristine, translate, unwrap
+from fastrl.envs.gym_tables import NotCompilable, require_pristine, translate, unwrap
+from fastrl.models.mdp import MDP
 
 
 def lake(**options):
@@ -245,7 +245,7 @@ import sys
 import gymnasium as gym
 original = gym.wrappers.TimeLimit.step
 gym.wrappers.TimeLimit.step = lambda self, action: original(self, action)
-from fastrl.problems.translation import NotCompilable, translate
+from fastrl.envs.gym_tables import NotCompilable, translate
 assert "gymnasium.envs.toy_text" not in sys.modules
 env = gym.make("FrozenLake-v1")
 translate(env.unwrapped)

@@ -8,12 +8,12 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv, acrobot
 from gymnasium.envs.toy_text import blackjack
 
-from fastrl._core.compiler import kernel
-from fastrl._core.polynomials import sine_cosine
-from fastrl.problems.compilation import compile_env
-from fastrl.problems.inspection import NotCompilable
-from fastrl.problems.spaces import Space
-from fastrl.problems.stepped import Stepped
+from fastrl._common.gym_audit import NotCompilable
+from fastrl._core.jit.compiler import kernel
+from fastrl._core.jit.fast_math import sine_cosine
+from fastrl.envs.as_gym_env import Stepped
+from fastrl.envs.compile import compile_env
+from fastrl.spaces.space import Space
 
 
 def made(name, edits=None, **options):

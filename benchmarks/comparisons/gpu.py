@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 import fastrl
-from fastrl.agents.running.gpu import require_cuda
+from fastrl.backends.cuda.device import require_cuda
 
 from ..problems import learning, problem, seconds
 

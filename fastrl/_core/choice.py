@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastrl._core.compiler import rule
-from fastrl._core.instructions import (
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.intrinsics import (
     count_bits,
     either,
     entry_of,
@@ -13,8 +13,8 @@ from fastrl._core.instructions import (
     pick_of_eight,
     rounded_like,
 )
-from fastrl._core.rows import best_bits, bits_reaching, legal_bits, nan_bits, row_max
-from fastrl._core.spans import Span, window
+from fastrl._core.jit.row_scan import best_bits, bits_reaching, legal_bits, nan_bits, row_max
+from fastrl._core.jit.spans import Span, window
 
 # The picks among up to six actions, [share in sixtieths, candidates]: 60 divides evenly among any
 # number of them. One look-up takes half the time of counting bits, on the loop's critical path.

@@ -7,9 +7,9 @@ import numba
 import numpy as np
 from numba import cuda
 
+from fastrl._core.jit.parts import PartType, part_from
+from fastrl._core.jit.spans import span_at
 from fastrl._core.loop import advance
-from fastrl._core.parts import PartType, part_from
-from fastrl._core.spans import span_at
 
 
 @functools.cache

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fastrl._core.compiler import kernel
-from fastrl._core.parts import Const, Part
-from fastrl._core.spans import Span, span_at, window
+from fastrl._core.jit.compiler import kernel
+from fastrl._core.jit.parts import Const, Part
+from fastrl._core.jit.spans import Span, span_at, window
 
 
 class Features(Part):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fastrl._core.mind import Mind
-from fastrl._core.parts import Part
-from fastrl._core.spans import Span
+from fastrl._core.agent_state import Mind
+from fastrl._core.jit.parts import Part
+from fastrl._core.jit.spans import Span
 
 
 class Learner(Part):

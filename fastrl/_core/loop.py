@@ -1,13 +1,13 @@
 """The one training loop, for every algorithm, compiled environment and device."""
 
-from fastrl._core.compiler import rule
+from fastrl._core.agent_state import Mind
 from fastrl._core.envs.base import Env
-from fastrl._core.instructions import rarely
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.parts import Const, Part
+from fastrl._core.jit.spans import Span, on_stack, window
 from fastrl._core.learner import Learner
-from fastrl._core.mind import Mind
-from fastrl._core.parts import Const, Part
-from fastrl._core.spans import Span, on_stack, window
-from fastrl._core.walker import Tally, Walker
+from fastrl._core.rollout import Tally, Walker
 
 
 class Run(Part):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.compiler import kernel, rule
+from fastrl._core.jit.compiler import kernel, rule
 
 Array = NDArray[Any]
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from fastrl._core.compiler import rule
-from fastrl._core.instructions import wide_product
-from fastrl._core.mind import Mind
+from fastrl._core.agent_state import Mind
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.intrinsics import wide_product
 
 _GOLDEN = uint64(0x9E3779B97F4A7C15)
 KEY_STEP = uint64(3 * int(_GOLDEN) % 2**64)

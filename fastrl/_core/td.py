@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastrl._core.compiler import rule
-from fastrl._core.instructions import rarely, rounded_like, times
-from fastrl._core.spans import Span
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.intrinsics import rarely, rounded_like, times
+from fastrl._core.jit.spans import Span
 
 
 @rule

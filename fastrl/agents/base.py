@@ -10,19 +10,19 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastrl._common import checks
+from fastrl._common.progress import progress_bar
+from fastrl._core.entry.handle import Handle
 from fastrl._core.learner import Learner
 from fastrl._core.random import seed_streams
-from fastrl._core.stepping import Handle
 from fastrl.agents import saving
 from fastrl.agents.history import History
-from fastrl.agents.running import backends
-from fastrl.agents.running.job import NO_LIMIT, Job, Length, length_of
-from fastrl.agents.running.progress import progress_bar
-from fastrl.agents.running.supply import Supply
-from fastrl.agents.state import AgentState, fixed
-from fastrl.agents.stepping._cohorts import chosen
-from fastrl.problems import checks
-from fastrl.problems.compilation import spaces_of, time_limit_of
+from fastrl.agents.memory import AgentState, fixed
+from fastrl.backends import select
+from fastrl.backends.env_pool import Supply
+from fastrl.backends.job import NO_LIMIT, Job, Length, length_of
+from fastrl.embedding._arguments import chosen
+from fastrl.envs.compile import spaces_of, time_limit_of
 
 Options = ParamSpec("Options")
 Made = TypeVar("Made")
@@ -179,17 +179,17 @@ class Agent(AgentState):
 
     # What a subclass may change about a run.
 
-    def _scout(self, venue: backends.Venue) -> Learner | None:
+    def _scout(self, venue: select.Venue) -> Learner | None:
         return None
 
-    def _venue(self, env: Any, backend: str) -> backends.Venue:
+    def _venue(self, env: Any, backend: str) -> select.Venue:
         masked = self._options["use_action_mask"]
-        return backends.choose(env, self._observations, self._actions, masked, backend)
+        return select.choose(env, self._observations, self._actions, masked, backend)
 
-    def _learning_in(self, venue: backends.Venue) -> None:
+    def _learning_in(self, venue: select.Venue) -> None:
         """Take note of where the agent is about to learn."""
 
-    def _greedy_in(self, venue: backends.Venue) -> Learner:
+    def _greedy_in(self, venue: select.Venue) -> Learner:
         return self._greedy()
 
     # The rest is plumbing.
@@ -197,7 +197,7 @@ class Agent(AgentState):
     def _learn(
         self,
         supply: Supply,
-        venue: backends.Venue,
+        venue: select.Venue,
         length: Length,
         threads: int | None,
         progress: bool,
@@ -233,7 +233,7 @@ class Agent(AgentState):
         def handle(learner: Learner) -> Handle:
             return self._handle(learner, minds)
 
-        cores = backends.thread_count(threads)
+        cores = select.thread_count(threads)
         written = self._minds["steps"][0] or self._options.get("initial_q") is not None
         unpaged = 0 if written else self._nbytes
         return Job(
@@ -249,7 +249,7 @@ class Agent(AgentState):
             unpaged=unpaged,
         )
 
-    def _history(self, job: Job, points: int, venue: backends.Venue) -> History:
+    def _history(self, job: Job, points: int, venue: select.Venue) -> History:
         tally, clock = job.tally, job.length.clock
         returns, lengths, other = (
             self._unbatched(array)[..., :points]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl.agents import curves
-from fastrl.problems import checks
+from fastrl._common import checks
+from fastrl.agents import plotting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,19 +62,19 @@ class History:
         measure = self._measure(measure)
         times, values = (np.atleast_2d(getattr(self, name)) for name in (self.clock, measure))
         named = {} if measure == "returns" else {"measure": np.full(times.shape[1], measure)}
-        return {self.clock: times[0], **curves.interval(values, confidence), **named}
+        return {self.clock: times[0], **plotting.interval(values, confidence), **named}
 
     def plot(
         self, ax: "Axes | None" = None, label: str | None = None, measure: Measure | None = None
     ) -> "Axes":
         """Draw `summary`'s mean, in a 95% confidence band for a population. Needs Matplotlib."""
         measure = self._measure(measure)
-        return curves.draw(ax, self.summary(measure=measure), self.clock, label, measure)
+        return plotting.draw(ax, self.summary(measure=measure), self.clock, label, measure)
 
     def _measure(self, asked: Measure | None) -> Measure:
         if asked is None:
             return "returns" if self.episodes[..., -1].all() else "reward_rate"
-        checks.one_of("measure", asked, tuple(curves.MEASURES))
+        checks.one_of("measure", asked, tuple(plotting.MEASURES))
         return asked
 
     def __repr__(self) -> str:

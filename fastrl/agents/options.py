@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastrl.problems import checks
+from fastrl._common import checks
 
 
 class Range(NamedTuple):

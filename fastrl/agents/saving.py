@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastrl.agents import archive
-from fastrl.agents.encoding import decode, encode
-from fastrl.problems import checks
+from fastrl._common import archive, checks
+from fastrl.agents.options_json import decode, encode
 
 if TYPE_CHECKING:
     from fastrl.agents.base import Agent

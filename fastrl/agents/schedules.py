@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrl._core.tabular import schedules as rules
+from fastrl._common import checks
+from fastrl._core import schedules as rules
 from fastrl.agents import options
-from fastrl.problems import checks
-from fastrl.problems.compiled import CACHE_BYTES
+from fastrl.envs.native import CACHE_BYTES
 
 _TINY = 1e-100
 _NUMBERS = "start", "end", "steps", "episodes", "decay", "floor", "power", "scale"

@@ -8,15 +8,15 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from fastrl.agents import archive
-from fastrl.agents.encoding import encode
+from fastrl._common import archive
+from fastrl._common.gym_audit import NotCompilable
+from fastrl.agents.options_json import encode
+from fastrl.envs.gym_tables import translate
 from fastrl.experiments import format_1
 from fastrl.experiments.internals import Runs
 from fastrl.experiments.results import CURVES
 from fastrl.experiments.tasks import Outcome, Task
-from fastrl.problems.inspection import NotCompilable
-from fastrl.problems.mdp import MDP
-from fastrl.problems.translation import translate
+from fastrl.models.mdp import MDP
 
 KIND, VERSION = "fastrl sweep", 2
 

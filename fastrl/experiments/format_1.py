@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import Wrapper
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from fastrl.agents.running.backends import Venue
-from fastrl.problems.compilation import time_limit_of
+from fastrl.backends.select import Venue
+from fastrl.envs.compile import time_limit_of
 
 TABULAR_DEFAULTS = {"alpha": 0.1}
 _PROBE_STEPS, _DEEPEST = 300, 6

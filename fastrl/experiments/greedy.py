@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from fastrl.agents.base import ENDLESS_EPISODE, Agent
-from fastrl.agents.running.job import Length
+from fastrl.backends.job import Length
+from fastrl.envs.compile import time_limit_of
 from fastrl.experiments import internals
-from fastrl.problems.compilation import time_limit_of
 
 _SHARE, _FEWEST_STEPS, _MOST_STEPS = 8, 2**7, 2**17
 _LONGEST_EPISODE = 10**6

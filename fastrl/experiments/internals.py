@@ -7,11 +7,11 @@ import numpy as np
 
 from fastrl.agents import saving
 from fastrl.agents.base import Agent
-from fastrl.agents.running.backends import Venue
-from fastrl.agents.running.generators import key_of
-from fastrl.agents.running.job import Length
-from fastrl.agents.running.supply import Supply
 from fastrl.agents.tabular.base import TabularAgent
+from fastrl.backends.env_pool import Supply
+from fastrl.backends.global_random import key_of
+from fastrl.backends.job import Length
+from fastrl.backends.select import Venue
 
 
 class Runs(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrl.agents.running.job import Length
+from fastrl.backends.job import Length
 from fastrl.experiments.tasks import Outcome, Task, Work
 
 Run = Callable[..., Iterator[tuple[Task, Outcome]]]  # of the runs wanted, and what to do with each

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl.agents import curves
+from fastrl._common import checks
+from fastrl.agents import plotting
 from fastrl.agents.history import Measure
-from fastrl.agents.running.job import Length
-from fastrl.problems import checks
+from fastrl.backends.job import Length
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -93,11 +93,11 @@ class SweepResult:
         named = {} if measure == "returns" else {"measure": [measure] * len(self.settings)}
         names = dict.fromkeys(name for setting in self.settings for name in setting)
         columns = {name: [setting.get(name) for setting in self.settings] for name in names}
-        greedy = curves.interval(self.greedy.T, confidence)
+        greedy = plotting.interval(self.greedy.T, confidence)
         return {
             **columns,
-            **curves.interval(self._scores(measure, last).T, confidence),
-            "reward_rate": curves.interval(self._rates(last).T, confidence)["mean"],
+            **plotting.interval(self._scores(measure, last).T, confidence),
+            "reward_rate": plotting.interval(self._rates(last).T, confidence)["mean"],
             "greedy": greedy["mean"],
             "greedy_low": greedy["low"],
             "greedy_high": greedy["high"],
@@ -110,7 +110,7 @@ class SweepResult:
 
     def _measure(self, asked: Measure | None, last: int | None = None) -> Measure:
         if asked is not None:
-            checks.one_of("measure", asked, tuple(curves.MEASURES))
+            checks.one_of("measure", asked, tuple(plotting.MEASURES))
             return asked
         known = not np.isnan(self.reward_rate).any()  # as it may not be, from format 1
         return "reward_rate" if self._is_endless(last) and known else "returns"
@@ -140,7 +140,7 @@ class SweepResult:
         ):
             raise ValueError(f"x must name an option that is a number in every setting, got {x!r}")
         measure = self._measure(measure)
-        ax = curves.axes(ax)
+        ax = plotting.axes(ax)
         if x is None:
             self._draw_curves(ax, measure)
         else:
@@ -151,9 +151,9 @@ class SweepResult:
         times = getattr(self, self.clock)[0, 0]
         leaders = _leaders(self.summary(measure=measure)["mean"])
         for index, setting in enumerate(self.settings):
-            curve = curves.interval(getattr(self, measure)[index], 0.95)
+            curve = plotting.interval(getattr(self, measure)[index], 0.95)
             if index in leaders:
-                curves.draw(ax, {self.clock: times} | curve, self.clock, _label(setting), measure)
+                plotting.draw(ax, {self.clock: times} | curve, self.clock, _label(setting), measure)
             else:
                 ax.plot(times, curve["mean"], **_FAINT)
 
@@ -169,7 +169,7 @@ class SweepResult:
                 ax.errorbar(places, means, summary["high"][rows] - means, marker="o", label=label)
             else:
                 ax.plot(places, means, **_FAINT)
-        ax.set(xlabel=x, ylabel=f"Mean {curves.MEASURES[measure].lower()}")
+        ax.set(xlabel=x, ylabel=f"Mean {plotting.MEASURES[measure].lower()}")
         if any(lines):
             ax.legend()
 

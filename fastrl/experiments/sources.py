@@ -10,9 +10,9 @@ from typing import Any
 import cloudpickle
 from gymnasium.utils import EzPickle
 
-from fastrl.agents.running.generators import Generators, seed_for
-from fastrl.agents.running.turns import turns
-from fastrl.problems import copies
+from fastrl.backends.global_lock import turns
+from fastrl.backends.global_random import Generators, seed_for
+from fastrl.envs import copies
 
 
 class Source:

@@ -11,21 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from fastrl._common import checks
+from fastrl._common.progress import progress_bar
 from fastrl.agents.base import Agent, Backend
 from fastrl.agents.neural import SarsaCritic
 from fastrl.agents.options import flag, number
-from fastrl.agents.running import gpu
-from fastrl.agents.running.backends import Venue, thread_count
-from fastrl.agents.running.job import length_of
-from fastrl.agents.running.progress import progress_bar
 from fastrl.agents.tabular.base import TabularAgent
+from fastrl.backends.cuda import device as gpu
+from fastrl.backends.job import length_of
+from fastrl.backends.select import Venue, thread_count
+from fastrl.envs import copies
 from fastrl.experiments import format_1, internals, repeats
 from fastrl.experiments.checkpoint import Checkpoint
 from fastrl.experiments.executors import Workers
 from fastrl.experiments.results import SweepResult
 from fastrl.experiments.sources import Source
 from fastrl.experiments.tasks import Outcome, Task, Work, grouped, tasks_for
-from fastrl.problems import checks, copies
 
 _POINT_BYTES = 32
 _TASK_BYTES, _GPU_TASK_BYTES = 2**28, 2**32

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastrl._core.refusals import DivergenceError
+from fastrl._core.errors import DivergenceError
 from fastrl.agents.base import Backend
-from fastrl.agents.running import gpu
-from fastrl.agents.running.job import Length
+from fastrl.backends.cuda import device as gpu
+from fastrl.backends.job import Length
 from fastrl.experiments import greedy, internals
 from fastrl.experiments.sources import Source
 

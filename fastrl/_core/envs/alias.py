@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastrl._core.compiler import rule
-from fastrl._core.parts import Part
-from fastrl._core.spans import Span
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.parts import Part
+from fastrl._core.jit.spans import Span
 
 
 class AliasJob(Part):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fastrl._core.mind import Mind
-from fastrl._core.parts import Part
-from fastrl._core.spans import Span
-from fastrl._core.walker import Walker
+from fastrl._core.agent_state import Mind
+from fastrl._core.jit.parts import Part
+from fastrl._core.jit.spans import Span
+from fastrl._core.rollout import Walker
 
 
 class Env(Part):

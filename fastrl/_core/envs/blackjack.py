@@ -1,11 +1,11 @@
 """Blackjack from an infinite deck (Sutton and Barto, example 5.1), as Gymnasium deals it."""
 
-from fastrl._core.compiler import rule
+from fastrl._core.agent_state import Mind
 from fastrl._core.envs.base import Env
-from fastrl._core.mind import Mind
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.spans import Span
 from fastrl._core.random import below
-from fastrl._core.spans import Span
-from fastrl._core.walker import Walker
+from fastrl._core.rollout import Walker
 
 SHAPE = 32, 11, 2  # the player's total, the dealer's card, and whether an ace counts as 11
 _PER_TOTAL = SHAPE[1] * SHAPE[2]

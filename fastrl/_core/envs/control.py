@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fastrl._core.compiler import rule
+from fastrl._core.agent_state import Fault, Mind
 from fastrl._core.envs.base import Env
-from fastrl._core.instructions import rarely
-from fastrl._core.mind import Fault, Mind
-from fastrl._core.polynomials import sine_cosine
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.fast_math import sine_cosine
+from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.spans import Span, window
 from fastrl._core.random import uniform
-from fastrl._core.spans import Span, window
-from fastrl._core.walker import Walker
+from fastrl._core.rollout import Walker
 
 BODY_SIZE = 16  # whole cache lines, which threads then never share
 _STATE_SIZE = 4

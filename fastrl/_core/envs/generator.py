@@ -18,10 +18,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrl._core.compiler import function_address, rule
-from fastrl._core.mind import MIND, Mind
+from fastrl._core.agent_state import MIND, Mind
+from fastrl._core.jit.compiler import function_address, rule
+from fastrl._core.jit.spans import span_at
 from fastrl._core.random import draw, uniform
-from fastrl._core.spans import span_at
 
 GENERATOR = numba.typeof(np.random.Generator(np.random.SFC64(0)))
 MIND_TYPE = numba.from_dtype(MIND)

@@ -7,14 +7,14 @@ for a draw below it, and the code otherwise.
 
 import numpy as np
 
-from fastrl._core.compiler import rule
+from fastrl._core.agent_state import Mind
 from fastrl._core.envs.base import Env
-from fastrl._core.instructions import wide_product
-from fastrl._core.mind import Mind
-from fastrl._core.parts import Const, Part
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.intrinsics import wide_product
+from fastrl._core.jit.parts import Const, Part
+from fastrl._core.jit.spans import Span, prefetch, prefetch_all, window
 from fastrl._core.random import draw, restart
-from fastrl._core.spans import Span, prefetch, prefetch_all, window
-from fastrl._core.walker import Walker
+from fastrl._core.rollout import Walker
 
 
 class Outcomes(Part):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastrl._core.compiler import rule
-from fastrl._core.mind import Mind
-from fastrl._core.neural.vectors import one_at_a_time
-from fastrl._core.parts import Const, Part
-from fastrl._core.spans import Span, window
-from fastrl._core.stepping import Indices, Vectors
+from fastrl._core.agent_state import Mind
+from fastrl._core.entry.handle import Indices, Vectors
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.matmul_tiles import one_at_a_time
+from fastrl._core.jit.parts import Const, Part
+from fastrl._core.jit.spans import Span, window
 
 # One number of an observation. A category becomes `count` inputs, of which one is hot.
 COMPONENT = np.dtype([("low", np.float64), ("count", np.int64), ("is_category", np.int64)])

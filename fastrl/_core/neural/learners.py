@@ -9,20 +9,20 @@ from typing import Any
 
 import numba
 
+from fastrl._core.agent_state import MIND, Fault, Mind
 from fastrl._core.choice import epsilon_greedy, explores, greedy, is_legal
-from fastrl._core.compiler import rule
-from fastrl._core.instructions import rarely
+from fastrl._core.jit.calls import call_routine, routine
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.matmul_tiles import one_at_a_time
+from fastrl._core.jit.row_scan import row_max
+from fastrl._core.jit.spans import Span, address_of, window
 from fastrl._core.learner import Learner
-from fastrl._core.mind import MIND, Fault, Mind
-from fastrl._core.neural.experience import Experience, copy_mask
 from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs, ScaledInputs
 from fastrl._core.neural.network import Network
-from fastrl._core.neural.routines import call_routine, routine
-from fastrl._core.neural.vectors import one_at_a_time
+from fastrl._core.neural.replay_buffer import Experience, copy_mask
 from fastrl._core.random import below, draw, uniform
-from fastrl._core.rows import row_max
-from fastrl._core.spans import Span, address_of, window
-from fastrl._core.tabular.schedules import Constant
+from fastrl._core.schedules import Constant
 
 _MIND = numba.from_dtype(MIND)
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numba import float64, int64
 
-from fastrl._core.compiler import rule
-from fastrl._core.instructions import rounded_like
-from fastrl._core.neural.products import MANY_ROWS, PANEL_SIZE, Products, sum_of_squares
-from fastrl._core.neural.routines import call_routine, routine
-from fastrl._core.neural.vectors import one_at_a_time
-from fastrl._core.parts import Const, Part
-from fastrl._core.polynomials import TANH_REACH, short_tanh
-from fastrl._core.spans import Span, window
+from fastrl._core.jit.calls import call_routine, routine
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.fast_math import TANH_REACH, short_tanh
+from fastrl._core.jit.intrinsics import rounded_like
+from fastrl._core.jit.matmul import MANY_ROWS, PANEL_SIZE, Products, sum_of_squares
+from fastrl._core.jit.matmul_tiles import one_at_a_time
+from fastrl._core.jit.parts import Const, Part
+from fastrl._core.jit.spans import Span, window
 from fastrl._core.td import td_error
 
 LAYER = np.dtype(

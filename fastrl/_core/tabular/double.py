@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastrl._core.instructions import low_half
-from fastrl._core.mind import Mind
+from fastrl._core.agent_state import Mind
+from fastrl._core.jit.intrinsics import low_half
+from fastrl._core.jit.spans import Span
 from fastrl._core.random import draw
-from fastrl._core.spans import Span
 from fastrl._core.tabular.one_step import Tabular
-from fastrl._core.tabular.tables import Table
 from fastrl._core.td import td_error
+from fastrl._core.values.tables import Table
 
 
 class DoubleQLearning(Tabular):

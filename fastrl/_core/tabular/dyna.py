@@ -1,9 +1,9 @@
 """Dyna-Q (Sutton and Barto, section 8.2)."""
 
+from fastrl._core.agent_state import Mind
 from fastrl._core.choice import is_legal
-from fastrl._core.mind import Mind
+from fastrl._core.jit.spans import Span, window
 from fastrl._core.random import below
-from fastrl._core.spans import Span, window
 from fastrl._core.tabular.one_step import QLearning
 
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from fastrl._core.agent_state import Fault, Mind
 from fastrl._core.choice import any_legal, greedy, has_nan, is_legal
+from fastrl._core.entry.handle import SeenMasks
 from fastrl._core.features import Features
-from fastrl._core.instructions import rarely
+from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.spans import Span, on_stack, window
 from fastrl._core.learner import Learner
-from fastrl._core.mind import Fault, Mind
-from fastrl._core.spans import Span, on_stack, window
-from fastrl._core.stepping import SeenMasks
-from fastrl._core.tabular.tables import Table
+from fastrl._core.values.tables import Table
 
 
 class Greedy(Learner):

@@ -1,8 +1,8 @@
 """n-step SARSA (Sutton and Barto, section 7.2)."""
 
-from fastrl._core.instructions import times
-from fastrl._core.mind import Mind
-from fastrl._core.spans import Span
+from fastrl._core.agent_state import Mind
+from fastrl._core.jit.intrinsics import times
+from fastrl._core.jit.spans import Span
 from fastrl._core.tabular.one_step import Sarsa
 
 

@@ -5,16 +5,16 @@ Sections are those of Sutton and Barto, *Reinforcement Learning: An Introduction
 
 from typing import Any
 
+from fastrl._core.agent_state import Mind
 from fastrl._core.choice import is_legal
 from fastrl._core.features import Features
-from fastrl._core.instructions import rarely
+from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.spans import Span
 from fastrl._core.learner import Learner
-from fastrl._core.mind import Mind
-from fastrl._core.spans import Span
-from fastrl._core.tabular.policies import Policy
-from fastrl._core.tabular.schedules import Constant
-from fastrl._core.tabular.tables import Table
+from fastrl._core.policies import Policy
+from fastrl._core.schedules import Constant
 from fastrl._core.td import td_error
+from fastrl._core.values.tables import Table
 
 
 class Tabular(Learner):

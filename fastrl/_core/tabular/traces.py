@@ -1,13 +1,13 @@
 """Eligibility traces: SARSA(λ) and Watkins's Q(λ) (Sutton and Barto, sections 12.7 and 12.10)."""
 
+from fastrl._core.agent_state import Mind
 from fastrl._core.choice import is_legal
-from fastrl._core.instructions import rarely, times
-from fastrl._core.mind import Mind
-from fastrl._core.parts import Part
-from fastrl._core.spans import Span, window
+from fastrl._core.jit.intrinsics import rarely, times
+from fastrl._core.jit.parts import Part
+from fastrl._core.jit.spans import Span, window
 from fastrl._core.tabular.one_step import QLearning, Sarsa, Tabular
-from fastrl._core.tabular.tables import Plain
 from fastrl._core.td import td_error
+from fastrl._core.values.tables import Plain
 
 
 class Traces(Part):

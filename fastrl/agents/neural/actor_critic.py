@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from fastrl._core.agent_state import SETTING
 from fastrl._core.learner import Learner
-from fastrl._core.mind import SETTING
 from fastrl._core.neural import learners
 from fastrl.agents import schedules
+from fastrl.agents.memory import Block, scheduled
 from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
-from fastrl.agents.neural.observations import Reading
-from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear
-from fastrl.agents.state import Block, scheduled
+from fastrl.backends.job import Setting
+from fastrl.spaces.network_inputs import Reading
 
 _LEARNING_RATE = Linear(1e-3, 2.5e-4, steps=200_000)
 _ACTOR_LEARNING_RATE = Linear(7e-4, 1e-4, steps=200_000)

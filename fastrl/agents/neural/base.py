@@ -7,22 +7,22 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from fastrl._common import checks
+from fastrl._core.agent_state import aligned_zeros
+from fastrl._core.entry import network_batch
+from fastrl._core.entry.handle import Handle
 from fastrl._core.learner import Learner
-from fastrl._core.mind import aligned_zeros
-from fastrl._core.neural import batches
-from fastrl._core.neural.experience import Experience
 from fastrl._core.neural.inputs import MOMENTS, Inputs, ScaledInputs
 from fastrl._core.neural.learners import Greedy
 from fastrl._core.neural.network import COUNTER_STRIDE
-from fastrl._core.stepping import Handle
+from fastrl._core.neural.replay_buffer import Experience
 from fastrl.agents import options, schedules
 from fastrl.agents.base import Agent
-from fastrl.agents.neural.networks import Architecture, LiveArrays, whole_lines
-from fastrl.agents.neural.observations import Reading
+from fastrl.agents.memory import Block, scheduled
+from fastrl.agents.neural.architecture import Architecture, LiveArrays, whole_lines
 from fastrl.agents.schedules import Schedule
-from fastrl.agents.state import Block, scheduled
-from fastrl.problems import checks
-from fastrl.problems.spaces import Space
+from fastrl.spaces.network_inputs import Reading
+from fastrl.spaces.space import Space
 
 Activation = Literal["tanh", "relu"]
 Optimizer = Literal["adam", "sgd"]
@@ -178,10 +178,10 @@ class NeuralAgent(Agent):
         """Return a network's outputs as `[agent, action]`, or `[agent, observation, action]`."""
         size = self._observations.batch_size(observation)
         numbers = self._reading.numbers(observation, 1 if size is None else size)
-        rows = min(len(numbers), batches.ROWS)
+        rows = min(len(numbers), network_batch.ROWS)
         network = self._architectures[name].build(self._memory, rows, learns=False)
         out = np.empty((self._count, len(numbers), self._actions.size))
-        batches.fill_outputs(self._inputs(self._reading), network, numbers, out)
+        network_batch.fill_outputs(self._inputs(self._reading), network, numbers, out)
         return out[:, 0] if size is None else out
 
     # What `Agent` asks for.

@@ -10,20 +10,21 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from fastrl._common import checks
+from fastrl._core.entry import network_batch
 from fastrl._core.learner import Learner
-from fastrl._core.neural import batches, learners
+from fastrl._core.neural import learners
 from fastrl.agents import schedules
 from fastrl.agents.base import Backend
 from fastrl.agents.history import History
-from fastrl.agents.neural._calls import BatchCalls
 from fastrl.agents.neural.base import Activation, NeuralAgent, Optimizer, Rate
-from fastrl.agents.neural.observations import Reading
-from fastrl.agents.neural.policies import GivenPolicy
-from fastrl.agents.running import backends
-from fastrl.agents.running.job import Setting, length_of
-from fastrl.agents.running.supply import Supply
-from fastrl.problems import checks
-from fastrl.problems.compilation import spaces_of
+from fastrl.agents.user_policy import GivenPolicy
+from fastrl.backends import select
+from fastrl.backends.env_pool import Supply
+from fastrl.backends.job import Setting, length_of
+from fastrl.embedding._network_batch import BatchCalls
+from fastrl.envs.compile import spaces_of
+from fastrl.spaces.network_inputs import Reading
 
 # What one call of `learn` is about, which the critic itself does not keep.
 _lesson: contextvars.ContextVar[tuple[Reading, GivenPolicy]] = contextvars.ContextVar("lesson")
@@ -95,7 +96,7 @@ class SarsaCritic(NeuralAgent):
             use_action_mask=use_action_mask,
         )
         size = self._options["batch_size"]
-        self._finish(size, 2 * max(size, batches.ROWS))
+        self._finish(size, 2 * max(size, network_batch.ROWS))
 
     def predict(self, states: ArrayLike) -> NDArray[np.float64]:  # type: ignore[override]
         """Return `[batch, action]` values for `[batch, input]` states, or `[action]` for one."""
@@ -169,9 +170,9 @@ class SarsaCritic(NeuralAgent):
             )
         return Reading(space, one_hot=False)
 
-    def _venue(self, env: Any, backend: str) -> backends.Venue:
+    def _venue(self, env: Any, backend: str) -> select.Venue:
         space, masked = self._reading_of(env).space, self._options["use_action_mask"]
-        venue = backends.choose(env, space, self._actions, masked, backend)
+        venue = select.choose(env, space, self._actions, masked, backend)
         if venue.compiled is None:
             return venue
         return venue._replace(compiled=dataclasses.replace(venue.compiled, users_code=True))
@@ -181,14 +182,16 @@ class SarsaCritic(NeuralAgent):
         memory = self._memory_for(setting.lanes or self._count, reading)
         return self._assemble(learners.SarsaOfPolicy, memory, reading, *policy.fields)
 
-    def _greedy_in(self, venue: backends.Venue) -> Learner:
+    def _greedy_in(self, venue: select.Venue) -> Learner:
         return self._greedy_by("critic", self._reading_of(venue.env))
 
     def _rebuild(self) -> None:
         learner = self._assemble(learners.Sarsa, self._memory, self._reading)
         self._plug(self, self._handle(learner, self._minds))
-        updater = batches.Batches(
+        updater = network_batch.Batches(
             learner.critic, schedules.rule_for(self.learning_rate), self._minds
         )
-        predictor = self._architectures["critic"].build(self._memory, batches.ROWS, learns=False)
+        predictor = self._architectures["critic"].build(
+            self._memory, network_batch.ROWS, learns=False
+        )
         self._calls = BatchCalls(updater, predictor, self._name, self.n_agents is None)

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastrl._core.learner import Learner
 from fastrl._core.neural import learners
 from fastrl.agents import options
+from fastrl.agents.memory import scheduled
 from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
-from fastrl.agents.neural.observations import Reading
-from fastrl.agents.running.job import Setting
 from fastrl.agents.schedules import Linear
-from fastrl.agents.state import scheduled
+from fastrl.backends.job import Setting
+from fastrl.spaces.network_inputs import Reading
 
 _LEARNING_RATE = Linear(2e-3, 5e-5, steps=120_000)
 # A high floor keeps failures in the buffer. It costs online return, but not the greedy policy's.

@@ -6,13 +6,14 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl._core.tabular import double, dyna, n_step, one_step, tables, traces
+from fastrl._common import checks
+from fastrl._core.tabular import double, dyna, n_step, one_step, traces
+from fastrl._core.values import tables
 from fastrl.agents import options
-from fastrl.agents.running.job import Setting
+from fastrl.agents.memory import Block
 from fastrl.agents.schedules import counts_type
-from fastrl.agents.state import Block
 from fastrl.agents.tabular.base import TabularAgent, TabularOptions
-from fastrl.problems import checks
+from fastrl.backends.job import Setting
 
 
 class QLearning(TabularAgent):

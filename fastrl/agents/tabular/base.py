@@ -6,23 +6,24 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from fastrl._common import checks
+from fastrl._core import policies
+from fastrl._core.entry.handle import NoMasks
 from fastrl._core.features import Features
 from fastrl._core.learner import Learner
-from fastrl._core.scouts import Scout
-from fastrl._core.stepping import NoMasks
-from fastrl._core.tabular import greedy, one_step, policies
+from fastrl._core.tabular import greedy, one_step
+from fastrl._core.tabular.prefetch import Scout
 from fastrl.agents import schedules
 from fastrl.agents.base import Agent
-from fastrl.agents.running.backends import Venue
-from fastrl.agents.running.job import Setting
+from fastrl.agents.memory import Block, scheduled
 from fastrl.agents.schedules import Schedule, Settling
-from fastrl.agents.state import Block, scheduled
 from fastrl.agents.tabular import values
 from fastrl.agents.tabular.masks import RememberedMasks
 from fastrl.agents.tabular.storage import Storage
-from fastrl.problems import checks
-from fastrl.problems.features import Bins, Tiles, Tiling, fit
-from fastrl.problems.spaces import Space
+from fastrl.backends.job import Setting
+from fastrl.backends.select import Venue
+from fastrl.spaces.features import Bins, Tiles, Tiling, fit
+from fastrl.spaces.space import Space
 
 
 class TabularOptions(TypedDict, total=False):

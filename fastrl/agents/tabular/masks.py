@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.stepping import SeenMasks
+from fastrl._core.entry.handle import SeenMasks
 
 
 class RememberedMasks:

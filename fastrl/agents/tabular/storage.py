@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastrl._core.mind import aligned_zeros
-from fastrl._core.tabular import summaries, tables
-from fastrl.agents.running.job import Setting
-from fastrl.problems.compiled import CACHE_BYTES
-from fastrl.problems.features import Tiling
+from fastrl._core.agent_state import aligned_zeros
+from fastrl._core.values import max_cache, tables
+from fastrl.backends.job import Setting
+from fastrl.envs.native import CACHE_BYTES
+from fastrl.spaces.features import Tiling
 
 _MOST_SUMMARISED = 2**15  # states; beyond, a summary is one more wait for memory
 
@@ -36,7 +36,7 @@ class Storage:
             setting.seats > 0
             and self.summarisable
             and not self.tiling
-            and n_actions <= summaries.MOST_ACTIONS
+            and n_actions <= max_cache.MOST_ACTIONS
             and n_states <= min(_MOST_SUMMARISED, max(1024, setting.steps // 16))
         )
 
@@ -46,10 +46,10 @@ class Storage:
             return table
         _, n_layers, n_states, n_actions = self.q.shape
         seat_size = n_layers * n_states + 2  # so that no two seats share a cache line
-        records = aligned_zeros((setting.seats, seat_size), summaries.SUMMARY)
+        records = aligned_zeros((setting.seats, seat_size), max_cache.SUMMARY)
         masks = setting.action_mask
         masks = masks if masks is None or layers == 1 else np.tile(masks, (layers, 1))
-        return summaries.Summarised(n_actions, table, records, seat_size, layers * n_states, masks)
+        return max_cache.Summarised(n_actions, table, records, seat_size, layers * n_states, masks)
 
     def scratch(self) -> tables.Scratch:
         n_actions = self.q.shape[-1]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrl.problems import checks
+from fastrl._common import checks
 
 
 def require_table(label: str, q: Any, shape: tuple[int, int], n_agents: int | None) -> None:

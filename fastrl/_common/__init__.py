@@ -1,0 +1,1 @@
+"""Checks, files and limits that every layer above the core needs."""

@@ -1,0 +1,1 @@
+"""The compiled functions that Python, C and users' `@njit` code call."""

@@ -1,0 +1,65 @@
+"""Each agent's latest transitions, in a ring."""
+
+from fastrl._core.choice import is_legal
+from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.matmul_tiles import one_at_a_time
+from fastrl._core.jit.parts import Part
+from fastrl._core.jit.spans import Span, prefetch, window
+from fastrl._core.neural.network import COUNTER_STRIDE
+
+
+class Experience(Part):
+    """A `slot` counts from the start of the first agent's ring."""
+
+    counts: Span  # [agent, `COUNTER_STRIDE`]: the transitions that have ever been added
+    states: Span  # [agent, slot, before or after, number]
+    actions: Span  # [agent, slot, before or after]
+    rewards: Span  # [agent, slot]
+    terminated: Span  # [agent, slot]
+    masks: Span  # [agent, slot, action], of whichever state the algorithm needs them for
+    capacity: int
+    n_numbers: int
+    n_actions: int
+
+    def count(self, agent: int) -> int:
+        return self.counts[agent * COUNTER_STRIDE]
+
+    def slot(self, agent: int, position: int) -> int:
+        return agent * self.capacity + position % self.capacity
+
+    def state(self, slot: int, after: int) -> Span:
+        return window(self.states, (2 * slot + after) * self.n_numbers, self.n_numbers)
+
+    def mask(self, slot: int) -> Span:
+        return window(self.masks, slot * self.n_actions, self.n_actions)
+
+    def fetch(self, slot: int) -> None:
+        """Start loading a transition, so that a batch's waits for memory overlap."""
+        prefetch(self.states, 2 * slot * self.n_numbers)
+        prefetch(self.actions, 2 * slot)
+        prefetch(self.rewards, slot)
+        prefetch(self.terminated, slot)
+        prefetch(self.masks, slot * self.n_actions)
+
+    def draft(
+        self, agent: int, state: Span, action: int, reward: float, after: Span, terminated: bool
+    ) -> int:
+        """Write a transition over the oldest, and return its slot. It counts once `add` is run."""
+        slot = self.slot(agent, self.count(agent))
+        for index in range(self.n_numbers):
+            one_at_a_time()
+            self.state(slot, 0)[index], self.state(slot, 1)[index] = state[index], after[index]
+        self.actions[2 * slot], self.rewards[slot] = action, reward
+        self.terminated[slot] = terminated
+        return slot
+
+    def add(self, agent: int) -> int:
+        self.counts[agent * COUNTER_STRIDE] += 1
+        return self.count(agent)
+
+
+@rule
+def copy_mask(mask: Span, out: Span) -> None:
+    for action in range(len(out)):
+        one_at_a_time()
+        out[action] = is_legal(mask, action)

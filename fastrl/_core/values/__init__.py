@@ -1,0 +1,1 @@
+"""Where action values are kept."""

@@ -1,0 +1,178 @@
+"""Where action values are kept. A state is an integer, whatever the observation was."""
+
+import math
+
+import numpy as np
+
+from fastrl._core.agent_state import Fault, Mind
+from fastrl._core.choice import epsilon_greedy
+from fastrl._core.jit.intrinsics import rarely, times
+from fastrl._core.jit.parts import Const, Part
+from fastrl._core.jit.row_scan import row_max
+from fastrl._core.jit.spans import Span, on_stack, prefetch_all, spaced, window
+from fastrl._core.td import nudge
+
+
+class Scratch(Part):
+    """A row of float64 for each agent to work in."""
+
+    values: Span
+    stride: Const  # whole cache lines, so that threads share none
+    n_actions: Const
+
+    def row(self, mind: Mind) -> Span:
+        # A vector load must wait for the single stores before it. Spaced out, a short row is read
+        # one by one, and so straight from registers.
+        room = window(self.values, mind.agent * self.stride, self.stride)
+        return spaced(room, self.n_actions, 2 if self.n_actions < 8 else 1)
+
+    def fill(self, mind: Mind, table: "Table", state: int) -> Span:
+        """Return the row, holding a state's values."""
+        row = self.row(mind)
+        if self.n_actions >= 8:
+            for action in range(self.n_actions):
+                row[action] = table.value(mind, state, action)
+            return row
+        values = on_stack(self.values, 8)  # all reads first, as a write might alias them
+        for action in range(self.n_actions):
+            values[action] = table.value(mind, state, action)
+        for action in range(self.n_actions):
+            row[action] = values[action]
+        return row
+
+
+class Table(Part):
+    """What algorithms and policies ask of action values, however they are stored."""
+
+    n_actions: Const
+
+    def row(self, mind: Mind, state: int) -> Span:
+        """Return the state's values, to be read before `row` is called again."""
+        raise NotImplementedError
+
+    def value(self, mind: Mind, state: int, action: int) -> float:
+        raise NotImplementedError
+
+    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
+        """Move a value by α · error, and return it."""
+        raise NotImplementedError
+
+    def best(self, mind: Mind, state: int, mask: Span) -> float:
+        """Return the value of the best legal action."""
+        return np.float64(row_max(self.row(mind, state), mask))
+
+    def choose(self, mind: Mind, state: int, mask: Span, epsilon: float, bits: np.uint64) -> int:
+        """Return an ε-greedy action."""
+        return epsilon_greedy(self.row(mind, state), mask, epsilon, bits)
+
+    def recall(self, mind: Mind, state: int, action: int) -> float:
+        """Return a value of the state whose `row` was the last to be read."""
+        return self.value(mind, state, action)
+
+    def notice(self, mind: Mind, state: int, action: int, old: float, new: float) -> None:
+        """Take note of a change that did not go through `update`."""
+
+    def sit(self, mind: Mind, seat: int) -> None:
+        """See `Learner.sit`."""
+
+    def anticipate(self, mind: Mind, state: int) -> None:
+        """Start loading a row that will soon be needed."""
+
+
+class Plain(Table):
+    """One row a state."""
+
+    q: Span  # [table, row, action]
+    cells_per_value: Const  # 1
+    far: Const  # too large for the cache
+
+    def cell(self, state: int, action: int, which: int) -> int:
+        """Return the index of one of the `cells_per_value` cells that add up to a value."""
+        return state * self.n_actions + action
+
+    def cells(self, mind: Mind) -> Span:
+        return window(self.q, mind.table, len(self.q) - mind.table)
+
+    def row(self, mind: Mind, state: int) -> Span:
+        return window(self.cells(mind), state * self.n_actions, self.n_actions)
+
+    def value(self, mind: Mind, state: int, action: int) -> float:
+        return np.float64(self.cells(mind)[self.cell(state, action, 0)])
+
+    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
+        return self.update_cell(mind, self.cell(state, action, 0), alpha, error)
+
+    def update_cell(self, mind: Mind, cell: int, alpha: float, error: float) -> float:
+        value, written = nudge(self.cells(mind), cell, alpha / self.cells_per_value, error)
+        if not written:
+            mind.fault = Fault.NOT_FINITE.value
+        return value
+
+    def anticipate(self, mind: Mind, state: int) -> None:
+        if self.far:
+            prefetch_all(self.q, mind.table + state * self.n_actions, self.n_actions, 8)
+
+
+class Tiled(Plain):
+    """Tile coding (Sutton and Barto, section 9.5.4): a value is a sum over one row a tiling.
+
+    A state packs a point's position on a grid so fine that no tile edge crosses its cells.
+    """
+
+    n_axes: Const
+    bits: Const  # of a state, for each axis
+    offsets: Span  # [axis, position, tiling]: what that axis adds to the index of a cell
+    scratch: Scratch
+
+    def cell(self, state: int, action: int, which: int) -> int:
+        first = 0
+        for axis in range(self.n_axes):
+            position = (state >> axis * self.bits) & ((1 << self.bits) - 1)
+            first += self.offsets[((axis << self.bits) + position) * self.cells_per_value + which]
+        return first + action
+
+    def row(self, mind: Mind, state: int) -> Span:
+        return self.scratch.fill(mind, self, state)
+
+    def value(self, mind: Mind, state: int, action: int) -> float:
+        q = self.cells(mind)
+        one = other = -0.0  # two sums, so that each addition waits for half as many
+        for which in range(self.cells_per_value):
+            one, other = other, one + q[self.cell(state, action, which)]
+        return one + other
+
+    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
+        """Work on copies, so that all cells move or none, and one test covers them."""
+        q, share = self.cells(mind), times(alpha / self.cells_per_value, error)
+        moved, total = on_stack(q, self.cells_per_value), 0.0
+        for which in range(self.cells_per_value):
+            moved[which] = q[self.cell(state, action, which)] + share
+            total += moved[which]
+        if rarely(not math.isfinite(total)):
+            mind.fault = Fault.NOT_FINITE.value
+        else:
+            for which in range(self.cells_per_value):
+                q[self.cell(state, action, which)] = moved[which]
+        return total
+
+    def recall(self, mind: Mind, state: int, action: int) -> float:
+        return self.scratch.row(mind)[action]
+
+
+class Mean(Table):
+    """The mean of two tables, which are the halves of one: a state has a twin in the second."""
+
+    halves: Table
+    twin: int  # added to a state
+    scratch: Scratch
+
+    def value(self, mind: Mind, state: int, action: int) -> float:
+        first = self.halves.value(mind, state, action)
+        return 0.5 * (first + self.halves.value(mind, state + self.twin, action))
+
+    def row(self, mind: Mind, state: int) -> Span:
+        return self.scratch.fill(mind, self, state)
+
+    def anticipate(self, mind: Mind, state: int) -> None:
+        self.halves.anticipate(mind, state)
+        self.halves.anticipate(mind, state + self.twin)

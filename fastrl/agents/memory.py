@@ -1,0 +1,332 @@
+"""What every agent is made of: options, spaces, minds and memory."""
+
+import contextlib
+import copy
+import difflib
+import math
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
+
+from fastrl._common import checks
+from fastrl._core.agent_state import MIND, aligned_zeros
+from fastrl._core.entry.handle import Handle, Indices, NoMasks, Vectors
+from fastrl._core.errors import handle_owners
+from fastrl._core.jit.parts import outlive, revoke
+from fastrl._core.learner import Learner
+from fastrl._core.random import seed_streams
+from fastrl.agents import options, schedules
+from fastrl.backends.job import Setting
+from fastrl.embedding._entries import Entries
+from fastrl.embedding._stepper import Stepper
+from fastrl.spaces.space import Space
+
+_claiming = threading.Lock()
+# What other libraries call an attribute, and what it may be called here.
+_SYNONYMS = {
+    ("q",): ("q_table", "qtable", "q_values", "qvalues", "table", "values"),
+    ("alpha", "learning_rate"): ("alpha", "learning_rate", "lr", "step_size"),
+    ("epsilon",): ("eps", "exploration", "exploration_rate"),
+    ("gamma",): ("discount", "discount_factor"),
+}
+
+
+class Block(NamedTuple):
+    """An array that an agent needs. Its first axis runs over agents, or over their tables."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    bounds: tuple[float, float] | None = None  # inclusive, if rules use its values as indices
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def scheduled(name: str, doc: str) -> Any:
+    """Return the property of an option that takes a schedule, and may be assigned to."""
+
+    def assign(agent: "AgentState", value: Any) -> None:
+        agent._reschedule(name, value)
+
+    return property(lambda agent: agent._options[name], assign, doc=doc)
+
+
+def fixed(name: str) -> Any:
+    """Return the property of an option that can be read but not changed."""
+
+    def confirm(agent: "AgentState", value: Any) -> None:
+        given = getattr(agent, "_options", {})
+        if name not in given or not np.array_equal(given[name], value):
+            raise AttributeError(
+                f"{name} is an option, fixed when a {type(agent).__name__} is built"
+            )
+
+    return property(lambda agent: agent._options[name], confirm, doc=f"The option `{name}`.")
+
+
+class AgentState(Stepper):
+    """A subclass checks its options into `_options`, calls `_allocate` and then `_start`, and
+    supplies `_learner`, `_greedy` and `_renew`.
+    """
+
+    _byte_limit = math.inf  # set while loading, so that a file cannot ask for more than it holds
+
+    def __init__(
+        self,
+        observations: Space,
+        actions: Space,
+        *,
+        gamma: ArrayLike,
+        n_agents: int | None,
+        seed: ArrayLike | None,
+        use_action_mask: bool,
+    ) -> None:
+        self._foreign = set(vars(self))  # what a user's subclass has set so far
+        name = self._name = type(self).__name__
+        if n_agents is not None:
+            n_agents = checks.count(f"{name}: n_agents", n_agents)
+        self._observations, self._actions, self._count = observations, actions, n_agents or 1
+        self._shares_table = False
+        self._handles: list[Handle] = []  # that users may hold, and that are still valid
+        # For saving, as the caller may go on to edit the originals.
+        self._spaces_as_given = [
+            each.gym if isinstance(each.gym, Discrete) else copy.deepcopy(each.gym)
+            for each in (observations, actions)
+        ]
+        self._options: dict[str, Any] = {
+            "gamma": options.per_agent(name, "gamma", gamma, n_agents),
+            "n_agents": n_agents,
+            "seed": options.seed(name, seed, n_agents),
+            "use_action_mask": options.flag(name, "use_action_mask", use_action_mask),
+        }
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        cls = type(self)
+        if name[:1] != "_" and cls.__module__.startswith("fastrl.") and not hasattr(cls, name):
+            known = [each for each in dir(cls) if each[0] != "_"]
+            meant = [
+                own
+                for names, others in _SYNONYMS.items()
+                for own in names
+                if name.lower() in others and own in known
+            ] or difflib.get_close_matches(name.lower(), known, 1)
+            advice = f"did you mean {meant[0]}?" if meant else "subclass it to add your own"
+            raise AttributeError(f"{cls.__name__} has no attribute {name} to set; {advice}")
+        super().__setattr__(name, value)
+
+    @property
+    def observation_space(self) -> Any:
+        """The Gymnasium space of observations."""
+        return self._observations.gym
+
+    @property
+    def action_space(self) -> Any:
+        """The Gymnasium space of actions."""
+        return self._actions.gym
+
+    @property
+    def n_agents(self) -> int | None:
+        """The size of the population, or None for a lone agent."""
+        return self._options["n_agents"]
+
+    @property
+    def gamma(self) -> Any:
+        """The discount."""
+        return self._options["gamma"]
+
+    @property
+    def seed(self) -> Any:
+        """The seed that was given, or else drawn."""
+        return self._options["seed"]
+
+    @property
+    def steps(self) -> Any:
+        """The steps learned from so far, over all calls: an int, or `[agent]`."""
+        return self._clock("steps")
+
+    @property
+    def episodes(self) -> Any:
+        """The episodes finished so far, over all calls: an int, or `[agent]`."""
+        return self._clock("episodes")
+
+    @property
+    def handle(self) -> Handle:
+        """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code."""
+        handle = self._lent_handle()
+        outlive(handle)
+        handle_owners[self._minds.ctypes.data] = self
+        return handle
+
+    @property
+    def capsule(self) -> Any:
+        """The agent for C, C++ and Cython: a capsule of the `fastrl_agent` in `fastrl.h`."""
+        self._lent_handle()
+        return self._entries.capsule()
+
+    def __repr__(self) -> str:
+        shown = {name: value for name, value in self._options.items() if value is not None}
+        with np.printoptions(threshold=6):
+            arguments = "".join(f", {name}={value!r}" for name, value in shown.items())
+        return f"{self._name}({self.observation_space}, {self.action_space}{arguments})"
+
+    # What a subclass supplies.
+
+    def _learner(self, setting: Setting) -> Learner:
+        """Return the algorithm, over this agent's memory."""
+        raise NotImplementedError
+
+    def _greedy(self) -> Learner:
+        """Return the greedy policy, which changes nothing of this agent's memory."""
+        raise NotImplementedError
+
+    def _renew(self, agents: Any, fresh: bool) -> None:
+        """Give agents their initial values. `fresh` memory is still all zeros."""
+        raise NotImplementedError
+
+    def _checked_schedule(self, name: str, value: Any) -> Any:
+        return schedules.checked(self._name, name, value, self.n_agents)
+
+    def _install(self, name: str, agents: Any = slice(None)) -> None:
+        """Write a scheduled option where its rule reads it."""
+        raise NotImplementedError
+
+    def _change_kind(self, name: str, new: Any) -> None:
+        """Get the memory ready for another kind of schedule."""
+
+    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
+        """Return the values that rules can safely find in a mind's fields, for loading."""
+        return {"action": (0, self._actions.size - 1)}
+
+    def _keepsakes(self) -> dict[str, Any]:
+        """Return arrays to save besides `_memory`, which an agent may or may not have."""
+        return {}
+
+    def _take_keepsakes(self, arrays: dict[str, Any]) -> None:
+        """Check and adopt what `_keepsakes` gave, from among a file's arrays."""
+
+    def _seen_masks(self) -> NoMasks:
+        return NoMasks()
+
+    # What a subclass calls.
+
+    def _allocate(self, blocks: dict[str, Block]) -> None:
+        """Make the minds, and the arrays of `_memory`, which are what is saved."""
+        size = sum(each.nbytes for each in blocks.values()) + self._count * MIND.itemsize
+        if size > self._byte_limit:
+            raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
+        crowd = f" with n_agents={self._count:,}" if self.n_agents else ""
+        checks.fits_in_memory(f"{self._name}{crowd}", size)
+        self._blocks, self._nbytes = blocks, size
+        self._memory = {
+            name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
+        }
+        self._minds = minds = aligned_zeros((self._count,), MIND)
+        minds["agent"] = minds["lane"] = np.arange(self._count)
+        minds["gamma"] = self.gamma
+
+    def _start(self, streams: Any = None) -> None:
+        """Seed the agents, give them their initial values, and connect `act` and `observe`."""
+        if isinstance(self.seed, list):
+            for index, seed in enumerate(self.seed):
+                one = self._minds[index : index + 1]
+                seed_streams(one, np.random.SeedSequence(seed), np.zeros(1, int))
+        else:
+            streams = np.arange(self._count) if streams is None else streams
+            seed_streams(self._minds, np.random.SeedSequence(self.seed), streams)
+        self._renew(slice(None), fresh=True)
+        self._rebuild()
+        self._own = {*vars(self), "_own", "_predictor", "_byte_limit"} - self._foreign
+
+    def _rebuild(self) -> None:
+        """Connect `act`, `observe` and `predict` to the learner as it now is."""
+        self._plug(self, self._handle(self._learner(Setting()), self._minds))
+        vars(self).pop("_predictor", None)
+
+    def _memory_with(self, blocks: dict[str, Block]) -> dict[str, Any]:
+        """Return the memory with some arrays replaced by blank ones, for a vector env's lanes."""
+        return self._memory | {
+            name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
+        }
+
+    def _checked_dtype(self, dtype: Any) -> np.dtype[Any]:
+        if not any(np.dtype(kind) == dtype for kind in (np.float64, np.float32)):
+            raise TypeError(f"{self._name}: dtype must be float64 or float32, got {dtype!r}")
+        return np.dtype(dtype)
+
+    # The rest is plumbing.
+
+    def _reschedule(self, name: str, value: Any) -> None:
+        old, new = self._options[name], self._checked_schedule(name, value)
+        if old is None:
+            raise AttributeError(
+                f"this {self._name} was not built with {name}, so it cannot be set"
+            )
+        same_rule = schedules.kind_of(old) == schedules.kind_of(new)
+        # The rule of `Settling` also reads a number, so code that is running can go on with it.
+        readable = same_rule or (isinstance(old, schedules.Settling) and not schedules.kind_of(new))
+        if self._learning and not readable:
+            raise RuntimeError(f"during learn, {name} can change its numbers but not its kind")
+        if not same_rule:
+            self._change_kind(name, new)
+        self._options[name] = new
+        self._install(name)
+        while self._handles and not readable:
+            revoke(self._handles.pop(), "minds")  # its rule would misread the new numbers
+        if not same_rule:
+            self._rebuild()
+
+    @cached_property
+    def _predictor(self) -> Stepper:
+        return self._plug(Stepper(), self._handle(self._greedy(), self._bystanders()))
+
+    def _plug(self, stepper: Stepper, handle: Handle) -> Stepper:
+        entries = Entries(handle, self._name)
+        stepper._connect(entries, self._observations, self._actions, self.n_agents is None)
+        return stepper
+
+    def _handle(self, learner: Learner, minds: Any) -> Handle:
+        space = self._observations
+        kind = Vectors(space.n_inputs) if space.as_vector else Indices(space.size)
+        seen = self._seen_masks() if minds is self._minds else NoMasks()
+        return Handle(learner, kind, seen, minds, self._actions.size)
+
+    def _bystanders(self) -> Any:
+        """Return copies of the minds, for play that leaves no mark."""
+        self._raise_dropped_error()
+        minds = aligned_zeros((self._count,), MIND)
+        minds.view(np.uint8)[:] = self._minds.view(np.uint8)
+        return minds
+
+    def _unbatched(self, array: Any) -> Any:
+        self._raise_dropped_error()
+        return array if self.n_agents else array[0]
+
+    def _clock(self, name: str) -> Any:
+        counts = self._unbatched(self._minds[name])
+        return counts.copy() if self.n_agents else int(counts)
+
+    def _lent_handle(self) -> Handle:
+        self._raise_dropped_error()
+        if self._entries.handle not in self._handles:
+            self._handles.append(self._entries.handle)
+        return self._entries.handle
+
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        self._raise_dropped_error()
+        with _claiming:
+            if self._learning:
+                raise RuntimeError(
+                    f"this {self._name} is already in learn, in a thread or callback"
+                )
+            self._learning = True
+        try:
+            yield
+        finally:
+            self._learning = False

@@ -1,0 +1,151 @@
+"""Where a network's parameters and workspace lie, and what the parameters start as."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._common import checks
+from fastrl._core.agent_state import aligned_zeros
+from fastrl._core.jit.matmul import PANEL_SIZE, products
+from fastrl._core.neural.network import COUNTER_STRIDE, LAYER, Network, link
+from fastrl.agents.memory import Block
+
+_RNG_WORDS = "rng_a", "rng_b", "rng_c", "rng_counter"
+
+
+def whole_lines(count: int) -> int:
+    """Round a count of float32 or wider numbers up to fill cache lines."""
+    return -(-count // 16) * 16
+
+
+class LiveArrays(list[NDArray[Any]]):
+    """Assigning to an item writes into its array, where a plain list would lose the values."""
+
+    def __init__(self, name: str, arrays: Iterable[NDArray[Any]]) -> None:
+        super().__init__(arrays)
+        self._name = name
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        several = isinstance(index, slice)
+        targets, sources = (self[index], values) if several else ([self[index]], [values])
+        sources = [checks.finite(self._name, source).copy() for source in sources]
+        wanted, given = ([array.shape for array in each] for each in (targets, sources))
+        if wanted != given:
+            raise ValueError(f"{self._name} must have the shapes {wanted}, got {given}")
+        for target, source in zip(targets, sources, strict=True):
+            target[...] = source
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """One network for each agent, kept in the blocks `name` and `name`_updates."""
+
+    name: str
+    widths: tuple[int, ...]  # of the inputs, the hidden layers and the outputs
+    activation: str
+    optimizer: str
+    target_sync: int | None
+    dtype: str
+    n_active: int  # inputs that are not zero at once, as a one-hot group has only one
+    output_gain: float  # on the last layer's first weights
+    dueling: bool = False  # the last output is the state's value, and the others are advantages
+
+    @property
+    def size(self) -> int:
+        """The room for one copy of the parameters."""
+        return self._starts[-1]
+
+    def blocks(self, n_agents: int) -> dict[str, Block]:
+        copies = 1 + 2 * (self.optimizer == "adam") + bool(self.target_sync)
+        return {
+            self.name: Block((n_agents, copies, self.size), self.dtype),
+            f"{self.name}_updates": Block((n_agents, COUNTER_STRIDE), np.int64, (0, 2**62)),
+        }
+
+    def weights(self, memory: dict[str, Any]) -> list[NDArray[Any]]:
+        """Return a live `[agent, input, output]` for each layer."""
+        return self._arrays(memory)[::2]
+
+    def biases(self, memory: dict[str, Any]) -> list[NDArray[Any]]:
+        """Return a live `[agent, output]` for each layer."""
+        return self._arrays(memory)[1::2]
+
+    def initialise(self, memory: dict[str, Any], minds: Any, agents: Any) -> None:
+        """Draw weights from each agent's stream, with a variance that layers pass on unchanged."""
+        fans = self.n_active, *self.widths[1:-1]
+        gain = math.sqrt(2) if self.activation == "relu" else 1.0
+        gains = [gain] * (len(fans) - 1) + [self.output_gain]
+        bits, layers = np.random.SFC64(0), self.weights(memory)
+        generator, state = np.random.Generator(bits), bits.state
+        for agent in np.arange(len(minds))[agents]:
+            mind = minds[agent]
+            state["state"]["state"] = np.array([mind[word] for word in _RNG_WORDS])
+            bits.state = state
+            for weights, fan, scale in zip(layers, fans, gains, strict=True):
+                reach = scale * math.sqrt(3 / fan)
+                weights[agent] = generator.uniform(-reach, reach, weights.shape[1:])
+            for word, value in zip(_RNG_WORDS, bits.state["state"]["state"], strict=True):
+                mind[word] = value
+
+    def build(self, memory: dict[str, Any], rows: int, learns: bool) -> Network:
+        """Return the network over an agent's memory, with a new workspace for so many rows."""
+        parameters = memory[self.name]
+        n_agents, n_copies, size = parameters.shape
+        n_layers = len(self.widths) - 1
+        areas = [*self.widths, *(width * learns for width in self.widths[1:])]
+        first = PANEL_SIZE + size * learns
+        # The spare line keeps layers of equal width from falling on the same sets of the cache.
+        lengths = (whole_lines(rows * width) + 16 for width in areas)
+        *starts, work_size = itertools.accumulate(lengths, initial=first)
+        checks.fits_in_memory("The networks' workspace", n_agents * work_size * parameters.itemsize)
+
+        layers = np.zeros(n_layers, LAYER)
+        layers["n_inputs"], layers["n_outputs"] = self.widths[:-1], self.widths[1:]
+        layers["weights"], layers["biases"] = self._starts[:-1:2], self._starts[1::2]
+        layers["inputs"], layers["outputs"] = starts[:n_layers], starts[1 : n_layers + 1]
+        layers["slopes"] = starts[n_layers + 1 :]
+        constants = np.zeros(1 + max(self.widths[1:]), self.dtype)
+        constants[0] = 1
+        network = Network(
+            products(self.dtype),
+            layers,
+            parameters,
+            memory[f"{self.name}_updates"],
+            aligned_zeros((n_agents, work_size), self.dtype),
+            constants,
+            routines=np.zeros(3, np.int64),
+            size=size,
+            n_copies=n_copies,
+            work_size=work_size,
+            n_inputs=self.widths[0],
+            n_outputs=self.widths[-1] - self.dueling,
+            relu=int(self.activation == "relu"),
+            adam=int(self.optimizer == "adam"),
+            target_sync=self.target_sync or 0,
+            dueling=int(self.dueling),
+            precise=self.dtype == "float64",
+        )
+        return link(network, learns)
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        """Each layer's weights, then its biases."""
+        return [shape for pair in itertools.pairwise(self.widths) for shape in (pair, pair[1:])]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        sizes = (whole_lines(math.prod(shape)) for shape in self._shapes)
+        return list(itertools.accumulate(sizes, initial=0))
+
+    def _arrays(self, memory: dict[str, Any]) -> list[NDArray[Any]]:
+        own = memory[self.name][:, 0]
+        return [
+            own[:, start : start + math.prod(shape)].reshape(len(own), *shape)
+            for start, shape in zip(self._starts, self._shapes, strict=False)
+        ]

@@ -1,1 +1,0 @@
-"""The boundary that is crossed at every step: from Python, from Numba and from C."""

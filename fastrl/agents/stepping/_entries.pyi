@@ -1,9 +1,0 @@
-from typing import Any
-
-from fastrl._core.stepping import Handle
-
-class Entries:
-    handle: Handle
-    def __init__(self, handle: Handle, name: str) -> None: ...
-    def interrupt(self, agent: int) -> None: ...
-    def capsule(self) -> Any: ...

@@ -1,0 +1,153 @@
+"""Running the fused loop on the CPU, in chunks short enough for Ctrl-C and a progress bar."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from numba import int64
+
+from fastrl._core.jit.compiler import compiled
+from fastrl._core.loop import Run, advance
+from fastrl.backends.global_random import Generators, key_of, spaces_in
+from fastrl.backends.job import NO_LIMIT, Job, Setting, steps_taken
+from fastrl.backends.prefetch import Scouting
+from fastrl.envs.native import Compiled
+
+CHUNK_SECONDS = 0.025
+_LANES = 8
+_LARGEST_BLOCK = 256
+_LEAST_STEPS_A_THREAD = 50_000  # fewer take less time than starting one
+
+
+class Pace:
+    """How many steps to do in a chunk, going by how long the last took."""
+
+    def __init__(self, steps: int, seconds: float = CHUNK_SECONDS) -> None:
+        self.steps, self._seconds = steps, seconds
+
+    def adapt(self, steps: int, seconds: float) -> None:
+        self.steps = int(min(8 * self.steps, steps * self._seconds / max(seconds, 1e-7))) + 1
+
+
+def build_run(job: Job, env: Compiled, setting: Setting, lanes: int, on_copies: bool) -> Run:
+    """Put the loop together."""
+    limits = min(job.time_limit, env.time_limit or NO_LIMIT), -1 if job.by_episodes else job.total
+    parts = job.learner(setting), env.build(len(job.minds)), job.tally
+    return Run(*parts, job.minds, job.walkers, *limits, lanes, on_copies)
+
+
+class Fused:
+    """Threads take blocks of agents from a queue, and put each back after a chunk of steps."""
+
+    def __init__(self, job: Job, env: Compiled) -> None:
+        self._job, n_agents = job, len(job.minds)
+        quick = job.light and not env.users_code
+        threads = 1 if job.in_order or job.python_policy else min(job.threads, n_agents)
+        if quick and not job.by_episodes:
+            threads = max(1, min(threads, n_agents * job.total // _LEAST_STEPS_A_THREAD))
+        share = -(-n_agents // threads)
+        if job.in_order:
+            lanes, block = 0, n_agents
+        elif job.python_policy:
+            lanes, block = 1, 1
+        else:
+            lanes = _LANES if quick and share >= 4 else 1
+            block = min(share, max(1, share // (8 * lanes)) * lanes, _LARGEST_BLOCK if quick else 8)
+        self._blocks = [
+            (first, min(first + block, n_agents)) for first in range(0, n_agents, block)
+        ]
+        self._threads = min(threads, len(self._blocks))
+
+        steps = NO_LIMIT if job.by_episodes else job.total
+        setting = Setting(None, self._threads if lanes == 1 else 0, steps, env.action_mask)
+        # An exception from a user's code would skip the copying back.
+        self._run = build_run(job, env, setting, lanes, lanes > 0 and not env.users_code)
+        self._advance = compiled(advance, (self._run._numba_type_, *[int64] * 5)).entry_point
+        self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
+        if job.python_policy:
+            self._advance = _with_generators(self._advance, job)
+        self._stopped = threading.Event()
+        scouted = env.foreseeable and n_agents == 1 and job.scout is not None
+        self._scouts = Scouting(job, self._run) if scouted else None
+
+    def run_until(self, stop: int) -> None:
+        queue = deque(self._blocks)
+        if self._threads == 1:
+            return self._work(0, queue, stop)
+        # A pool of our own at each call leaves no thread behind to trouble a fork.
+        with ThreadPoolExecutor(self._threads - 1) as pool:
+            try:
+                helpers = [pool.submit(self._work, n, queue, stop) for n in range(1, self._threads)]
+                self._work(0, queue, stop)
+                while wait(helpers, timeout=0.1).not_done:
+                    self._report()
+            except BaseException:
+                self._stopped.set()
+                raise
+        for helper in helpers:
+            helper.result()
+
+    def close(self) -> None:
+        pass
+
+    def _work(self, worker: int, queue: deque[tuple[int, int]], stop: int) -> None:
+        try:
+            while not self._stopped.is_set() and (block := _take(queue)):
+                if self._advance_block(worker, *block, stop):
+                    queue.append(block)
+                if worker == 0:
+                    self._report()
+        except BaseException:
+            self._stopped.set()
+            self._job.minds["fault"] = 0
+            raise
+
+    def _advance_block(self, worker: int, first: int, last: int, stop: int) -> bool:
+        """Do one chunk, and say whether the block needs more."""
+        job, pace, size = self._job, self._paces[worker], last - first
+        steps, left = max(1, min(pace.steps, job.longest_chunk) // size), NO_LIMIT
+        before = steps_taken(job.walkers[first:last])
+        if not job.by_episodes:
+            left = stop - before // size
+        episodes, steps = stop if job.by_episodes else NO_LIMIT, min(steps, left)
+        scouts = self._scouts if self._scouts and self._scouts.are_due(before) else None
+        start = time.perf_counter()
+        if scouts:
+            playing = scouts.advance(steps, episodes)
+        else:
+            playing = self._advance(self._run, worker, first, last, steps, episodes)
+        seconds = time.perf_counter() - start
+        if playing < 0:
+            raise job.failure(playing)
+        more = playing > 0 and steps < left
+        if more or size < len(job.minds):
+            taken = steps_taken(job.walkers[first:last]) - before
+            pace.adapt(taken, seconds)
+            if self._scouts:
+                pace.steps = self._scouts.judge(taken, seconds, pace.steps)
+        return more
+
+    def _report(self) -> None:
+        if self._job.report:
+            sample = self._job.walkers[:: 1 + len(self._job.walkers) // 1000]
+            self._job.report(self._job.mean_clock(sample))
+
+
+def _with_generators(advance_one: Callable[..., int], job: Job) -> Callable[..., int]:
+    spaces = spaces_in(job.supply.first)
+    generators = [Generators(key_of(mind), spaces) for mind in job.minds]
+
+    def advance(run: Run, worker: int, agent: int, *rest: int) -> int:
+        with generators[agent]:
+            return advance_one(run, worker, agent, *rest)
+
+    return advance
+
+
+def _take(queue: deque[tuple[int, int]]) -> tuple[int, int] | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None

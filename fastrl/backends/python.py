@@ -1,0 +1,123 @@
+"""Running agents on an environment that is stepped in Python."""
+
+import copy
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from fastrl._core.entry.handle import Ledger
+from fastrl.backends._python_loop import Seat, SinglePlayer, VectorPlayer
+from fastrl.backends.global_random import Generators, key_of, seed_for, seed_workers, spaces_in
+from fastrl.backends.job import Job, Setting
+from fastrl.embedding._entries import Entries
+from fastrl.envs.as_gym_env import Stepped
+from fastrl.spaces.space import Space
+
+
+class _OnPythonEnv:
+    _generators: Generators  # those in use
+
+    def __init__(self, job: Job, env: Any) -> None:
+        self._job, self._env = job, env
+        self._entries = Entries(job.handle(job.learner(Setting())), job.name)
+
+    def _end_episodes(self) -> None:
+        for agent in range(len(self._job.minds)):
+            self._entries.interrupt(agent)
+
+    def _arguments(self, observations: Space, actions: Space, masked: bool) -> tuple[Any, ...]:
+        job = self._job
+        rest = Ledger(job.tally, job.walkers), job.total, job.time_limit, masked
+        return self._entries, observations, actions, *rest
+
+    def _breathe(self, clock: float) -> None:
+        self._generators.make_way()
+        if self._job.report:
+            self._job.report(clock)
+
+
+class OnSingleEnvs(_OnPythonEnv):
+    """Each agent has an env and generators of its own, from its first step to its last."""
+
+    def __init__(
+        self, job: Job, env: Any, observations: Space, actions: Space, masked: bool
+    ) -> None:
+        super().__init__(job, env)
+        if not isinstance(env, Stepped):
+            job.supply.prepare(len(job.minds))
+        self._end_episodes()
+        self._player = SinglePlayer(*self._arguments(observations, actions, masked))
+        self._seats: dict[int, tuple[Seat, Generators]] = {}
+
+    def run_until(self, stop: int) -> None:
+        for agent in range(len(self._job.minds)):
+            if agent not in self._seats:
+                self._seats[agent] = self._seat(agent)
+            seat, self._generators = self._seats[agent]
+            with self._generators:
+                self._player.play(agent, seat, stop, self._breathe)
+            if stop == self._job.total:
+                del self._seats[agent]
+                self._job.supply.retire(agent)
+
+    def close(self) -> None:
+        self._end_episodes()
+
+    def _seat(self, agent: int) -> tuple[Seat, Generators]:
+        job, key = self._job, key_of(self._job.minds[agent])
+        if isinstance(self._env, Stepped):
+            env, seed = copy.copy(self._env), key  # a seed renews all its state
+        else:
+            env, seed = job.supply.env_for(agent, key), seed_for(key, "reset")
+        # A critic's policy may sample from the spaces of the env that was given.
+        spaces = spaces_in(env, job.supply.first) if job.python_policy else spaces_in(env)
+        return Seat(env, seed), Generators(key, spaces)
+
+
+class OnVectorEnv(_OnPythonEnv):
+    """The sub-envs step together, so those in this process share one set of generators."""
+
+    def __init__(
+        self,
+        job: Job,
+        env: VectorEnv[Any, Any, Any],
+        observations: Space,
+        actions: Space,
+        masked: bool,
+    ) -> None:
+        n_agents, lanes = len(job.minds), env.num_envs
+        if n_agents not in (1, lanes):
+            raise ValueError(
+                f"a population of {n_agents} needs a vector env with num_envs={n_agents}, "
+                f"or a single env; got num_envs={lanes}"
+            )
+        job.supply.prepare(1)
+        super().__init__(job, env)
+        self._end_episodes()
+        if lanes != n_agents:
+            self._entries = Entries(job.handle(job.learner(Setting(lanes))), job.name)
+        self._player = VectorPlayer(*self._arguments(observations, actions, masked))
+
+        keys = [key_of(mind) for mind in job.minds]
+        env = job.supply.env_for(0, keys[0])
+        # A vector env that is not made of sub-envs has one generator, and takes one seed.
+        seed: Any = seed_for(keys[0], "reset", lanes)
+        if n_agents > 1 and hasattr(env.unwrapped, "env_fns"):
+            seed = [seed_for(key, "reset") for key in keys]
+        seed_workers(env, [keys[lane % n_agents] + lane for lane in range(lanes)])
+        self._generators = Generators(keys[0], spaces_in(env))
+        with self._generators:
+            self._player.start(env, lanes, _autoreset_mode(env), job.evaluating, seed)
+
+    def run_until(self, stop: int) -> None:
+        with self._generators:
+            self._player.play(stop, self._breathe)
+
+    def close(self) -> None:
+        self._player.wind_up()
+
+
+def _autoreset_mode(env: Any) -> str:
+    # Envs can share one `metadata`, so the attribute is the better witness.
+    mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", "NextStep"))
+    return getattr(mode, "value", mode)

@@ -1,0 +1,97 @@
+"""Choosing how a job runs."""
+
+from typing import Any, NamedTuple
+
+from gymnasium.vector import VectorEnv
+
+from fastrl._common import checks
+from fastrl._common.gym_audit import NotCompilable
+from fastrl._common.limits import usable_cores
+from fastrl.backends.cpu import Fused
+from fastrl.backends.cuda.runner import OnGpu
+from fastrl.backends.job import Job, Runner
+from fastrl.backends.python import OnSingleEnvs, OnVectorEnv
+from fastrl.envs.as_gym_env import Stepped
+from fastrl.envs.compile import compile_env, spaces_of
+from fastrl.envs.native import Compiled
+from fastrl.envs.user import CompiledEnv
+from fastrl.models.mdp import MDP
+from fastrl.spaces.space import Space
+
+BACKENDS = "auto", "compiled", "python", "cuda"
+
+
+class Venue(NamedTuple):
+    """An env, checked against an agent, and how it is to be run."""
+
+    env: Any
+    observations: Space
+    actions: Space
+    use_action_mask: bool
+    backend: str
+    reason: str | None
+    compiled: Compiled | None
+
+    def runner(self, job: Job) -> Runner:
+        if self.compiled is None or self.backend == "python":
+            kind = OnVectorEnv if isinstance(self.env, VectorEnv) else OnSingleEnvs
+            return kind(job, *self.in_python())
+        if self.backend == "cuda":
+            return OnGpu(job, self.compiled)
+        return Fused(job, self.compiled)
+
+    def in_python(self) -> tuple[Any, Space, Space, bool]:
+        """Return something to step, its two spaces, and whether its masks are to be obeyed."""
+        if self.compiled is None:
+            return self.env, self.observations, self.actions, self.use_action_mask
+        observations = self.observations
+        if not observations.as_vector:
+            observations = Space(observations.size, "observation")
+        env, actions = Stepped(self.compiled, observations), Space(self.actions.size, "action")
+        return env, observations, actions, self.compiled.action_mask is not None
+
+
+def choose(
+    env: Any, observations: Space, actions: Space, use_action_mask: bool, backend: str
+) -> Venue:
+    """Check that an env fits an agent's spaces, and settle the backend."""
+    checks.one_of("backend", backend, BACKENDS)
+    given = spaces_of(env)
+    observations = _fitted(env, given[0], observations)
+    actions = _fitted(env, given[1], actions)
+    compiled, reason = None, None
+    is_ours = isinstance(env, MDP | CompiledEnv)
+    if backend == "python":
+        reason = 'backend="python" was asked for'
+        compiled = compile_env(env, use_action_mask) if is_ours else None
+    else:
+        try:
+            compiled = compile_env(env, use_action_mask)
+            if compiled.gives_vectors != observations.as_vector:
+                raise NotCompilable("the agent reads a finite space as a vector of numbers")
+        except NotCompilable as error:
+            if backend != "auto":
+                raise NotCompilable(f'backend="{backend}" cannot run this env: {error}') from None
+            backend, reason, compiled = "python", str(error), compiled if is_ours else None
+    backend = "compiled" if backend == "auto" else backend
+    return Venue(env, observations, actions, use_action_mask, backend, reason, compiled)
+
+
+def thread_count(threads: Any) -> int:
+    """Return the threads asked for, or else the cores that this process may use."""
+    if threads is not None:
+        return checks.count("threads", threads, most=4096)
+    return usable_cores()
+
+
+def _fitted(env: Any, space: Any, own: Space) -> Space:
+    """Return the env's space. An MDP numbers its states and actions as the agent's table does."""
+    if space is own.gym or (isinstance(env, MDP) and space == own.size):
+        return own
+    theirs = Space(space, own.name, own.as_vector)
+    if (reordered := own.reorders(theirs)) or not own.matches(theirs):
+        raise ValueError(
+            f"the env's {own.name}_space is {theirs.gym}, but the agent's is {own.gym}"
+            + (", with the keys in another order" if reordered else "")
+        )
+    return theirs

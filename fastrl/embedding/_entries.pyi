@@ -1,0 +1,9 @@
+from typing import Any
+
+from fastrl._core.entry.handle import Handle
+
+class Entries:
+    handle: Handle
+    def __init__(self, handle: Handle, name: str) -> None: ...
+    def interrupt(self, agent: int) -> None: ...
+    def capsule(self) -> Any: ...

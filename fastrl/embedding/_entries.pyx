@@ -1,0 +1,150 @@
+"""A handle's compiled functions, for callers in Cython and in C."""
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport int64_t, intptr_t, uint8_t
+
+from fastrl.embedding._scalars cimport is_flag_type
+from fastrl.capsule cimport (
+    FASTRL_BAD_REWARD,
+    FASTRL_BAD_STATE,
+    FASTRL_CAPSULE_NAME,
+    FASTRL_WRONG_KIND,
+    agent_from_capsule,
+    fastrl_agent,
+)
+
+import numpy as np
+
+from fastrl._core.entry import handle as stepping
+from fastrl._core.errors import error_for
+from fastrl._common import checks
+
+cnp.import_array()
+
+
+cdef class Entries:
+    """Each function is compiled when it is first needed. A refusal becomes an exception."""
+
+    def __init__(self, handle, name):
+        self.handle, self.name, self.n_actions = handle, name, handle.n_actions
+        self.functions.handle = <void *> <intptr_t> handle.address
+        self.functions.takes_vectors = isinstance(handle.observations, stepping.Vectors)
+
+    cpdef compile(self, bint masked, bint observing):
+        cdef intptr_t address
+        if observing:
+            address = stepping.observe_address(self.handle, masked)
+            self.functions.observe[masked] = <observe_t> address
+        else:
+            address = stepping.act_address(self.handle, masked)
+            self.functions.act[masked] = <act_t> address
+
+    cdef int64_t act(self, int64_t agent, int64_t row, const double *vector,
+                     const uint8_t *mask) except -1:
+        if self.functions.act[mask != NULL] == NULL:
+            self.compile(mask != NULL, False)
+        cdef int64_t action = _act(&self.functions, agent, row, vector, mask)
+        if action < 0:
+            raise error_for(action, self.name)
+        return action
+
+    cdef int observe(self, int64_t agent, int64_t row, const double *vector, double reward,
+                     bint terminated, bint truncated, const uint8_t *mask) except -1:
+        if self.functions.observe[mask != NULL] == NULL:
+            self.compile(mask != NULL, True)
+        cdef int64_t fault = _observe(
+            &self.functions, agent, row, vector, reward, terminated, truncated, mask)
+        if fault:
+            raise error_for(fault, self.name, reward if fault == FASTRL_BAD_REWARD else None)
+        return 0
+
+    cpdef interrupt(self, int64_t agent):
+        cdef intptr_t address = stepping.interrupt_address(self.handle)
+        cdef int64_t fault = (<interrupt_t> address)(self.functions.handle, agent)
+        if fault:
+            raise error_for(fault, self.name)
+
+    cdef object read_mask(self, mask):
+        """Return one state's mask as a dense array of bytes."""
+        if not (is_flag_type(mask) and cnp.PyArray_IS_C_CONTIGUOUS(mask)):
+            mask = np.asarray(checks.flags("mask", mask), order="C")
+        if cnp.PyArray_NDIM(mask) != 1 or cnp.PyArray_DIM(mask, 0) != self.n_actions:
+            raise ValueError(f"mask must have shape ({self.n_actions},), got {mask.shape}")
+        return mask
+
+    def capsule(self):
+        """Return a capsule that holds a `fastrl_agent`, and keeps all it points to alive."""
+        for masked in False, True:
+            self.compile(masked, False)
+            self.compile(masked, True)
+        observations = self.handle.observations
+        cdef fastrl_agent filled = fastrl_agent(
+            &self.functions,
+            len(self.handle.minds),
+            getattr(observations, "n_states", 0),
+            getattr(observations, "n_inputs", 0),
+            self.n_actions,
+            _act_state,
+            _observe_state,
+            _act_vector,
+            _observe_vector,
+        )
+        cdef fastrl_agent *agent = <fastrl_agent *> PyMem_Malloc(sizeof(fastrl_agent))
+        if agent == NULL:
+            raise MemoryError
+        agent[0] = filled
+        capsule = PyCapsule_New(agent, FASTRL_CAPSULE_NAME, _release)
+        Py_INCREF(self)
+        PyCapsule_SetContext(capsule, <void *> self)
+        return capsule
+
+
+cdef void _release(object capsule) noexcept:
+    PyMem_Free(agent_from_capsule(capsule))
+    Py_DECREF(<object> PyCapsule_GetContext(capsule))
+
+
+cdef inline int64_t _act(Functions *functions, int64_t agent, int64_t row, const double *vector,
+                         const uint8_t *mask) noexcept nogil:
+    return functions.act[mask != NULL](functions.handle, NULL, agent, row, vector, mask)
+
+
+cdef inline int64_t _observe(Functions *functions, int64_t agent, int64_t row,
+                             const double *vector, double reward, int terminated, int truncated,
+                             const uint8_t *mask) noexcept nogil:
+    return functions.observe[mask != NULL](
+        functions.handle, NULL, agent, row, vector, reward, terminated, truncated, mask)
+
+
+cdef int64_t _act_state(void *context, int64_t agent, int64_t row,
+                        const uint8_t *mask) noexcept nogil:
+    if (<Functions *> context).takes_vectors:
+        return FASTRL_WRONG_KIND
+    return _act(<Functions *> context, agent, row, NULL, mask)
+
+
+cdef int64_t _observe_state(void *context, int64_t agent, int64_t row, double reward,
+                            int terminated, int truncated, const uint8_t *mask) noexcept nogil:
+    if (<Functions *> context).takes_vectors:
+        return FASTRL_WRONG_KIND
+    return _observe(<Functions *> context, agent, row, NULL, reward, terminated, truncated, mask)
+
+
+cdef inline int64_t _refuse_vector(void *context, const double *vector) noexcept nogil:
+    if not (<Functions *> context).takes_vectors:
+        return FASTRL_WRONG_KIND
+    return FASTRL_BAD_STATE if vector == NULL else 0
+
+
+cdef int64_t _act_vector(void *context, int64_t agent, const double *vector,
+                         const uint8_t *mask) noexcept nogil:
+    return _refuse_vector(context, vector) or _act(<Functions *> context, agent, 0, vector, mask)
+
+
+cdef int64_t _observe_vector(void *context, int64_t agent, const double *vector, double reward,
+                             int terminated, int truncated, const uint8_t *mask) noexcept nogil:
+    return _refuse_vector(context, vector) or _observe(
+        <Functions *> context, agent, 0, vector, reward, terminated, truncated, mask)

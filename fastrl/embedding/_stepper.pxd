@@ -1,0 +1,30 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fastrl.embedding._entries cimport Entries
+from fastrl.spaces._reader cimport Reader
+
+
+cdef class Decoder:
+    cdef object space
+    cdef bint discrete, rows_are_values
+    cdef int64_t first
+    cdef dict known
+
+    cdef object decode(self, int64_t row)
+    cdef object decode_batch(self, rows)
+
+
+cdef class Stepper:
+    cdef readonly Entries _entries
+    cdef public bint _learning
+    cdef public object _dropped_error
+    cdef Reader _reader
+    cdef Decoder _decoder
+    cdef cnp.ndarray _vector
+    cdef Py_ssize_t _n_agents
+    cdef bint _lone
+
+    cdef Py_ssize_t _single(self, agents) except -2
+    cdef _act_for(self, observations, mask, cnp.ndarray cohort)
+    cdef _observe_for(self, observations, reward, terminated, truncated, mask, cnp.ndarray cohort)

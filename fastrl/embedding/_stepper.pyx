@@ -1,0 +1,153 @@
+"""`act` and `observe` from Python."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fastrl.embedding._arguments cimport chosen, flags_of, masks_of, require_live, rewards_of
+from fastrl.embedding._scalars cimport mask_row, read_flag, read_reward
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from fastrl._core.agent_state import MIND
+
+cnp.import_array()
+
+cdef Py_ssize_t WAITING = MIND.fields["waiting"][1]
+
+
+cdef class Decoder:
+    """Turns the number of an action into a value of its space."""
+
+    def __init__(self, space):
+        self.space, self.known = space, {}
+        self.discrete = isinstance(space.gym, Discrete)
+        self.first = space.gym.start if self.discrete else 0
+        self.rows_are_values = self.discrete and self.first == 0 and space.gym.dtype == np.int64
+
+    cdef object decode(self, int64_t row):
+        if self.discrete:
+            return row + self.first
+        value = self.known.get(row)
+        if value is None:
+            value = self.known[row] = self.space.decode(row)
+        return _copy(value)
+
+    cdef object decode_batch(self, rows):
+        if self.rows_are_values:
+            return rows
+        return self.space.decode(rows)
+
+
+cdef object _copy(value):
+    """The receiver may change an action in place, and `copy.deepcopy` takes microseconds."""
+    if type(value) is cnp.ndarray:
+        return cnp.PyArray_NewCopy(value, cnp.NPY_CORDER)
+    if type(value) is tuple:
+        return tuple([_copy(part) for part in <tuple> value])
+    if type(value) is dict:
+        return {key: _copy(part) for key, part in (<dict> value).items()}
+    return value
+
+
+cdef class Stepper:
+    """The base of every agent, so that these two calls run no Python."""
+
+    def _connect(self, Entries entries not None, Reader observations not None, actions, bint lone):
+        self._entries, self._reader, self._decoder = entries, observations, Decoder(actions)
+        self._vector = np.zeros(observations.n_inputs)
+        self._n_agents, self._lone = len(entries.handle.minds), lone
+
+    def _raise_dropped_error(self):
+        """Raise, once, what a kernel met in a `prange` thread."""
+        if self._dropped_error is not None:
+            error, self._dropped_error = self._dropped_error, None
+            raise error
+
+    cdef Py_ssize_t _single(self, agents) except -2:
+        """Return the one agent that a call is for, or -1 if it is for an array of them."""
+        if self._dropped_error is not None:
+            self._raise_dropped_error()
+        if self._learning or self._entries is None:
+            raise RuntimeError("act and observe cannot be called while the agent is in learn")
+        if agents is None:
+            return 0 if self._lone else -1
+        if type(agents) is not int and not isinstance(agents, cnp.integer):
+            return -1
+        if not 0 <= agents < self._n_agents:
+            raise ValueError(f"agents must be from 0 to {self._n_agents - 1}, got {agents}")
+        return agents
+
+    def act(self, observation, mask=None, agents=None):
+        """Choose an action, exploring. `observe` then learns from what it led to.
+
+        `mask` has one flag an action, true where it is legal. A population takes a batch of
+        observations, with masks `[agent, action]`, and returns a batch of actions. `agents`, an
+        index, indices or flags, steps only those; with one index nothing is batched.
+        """
+        cdef Py_ssize_t agent = self._single(agents)
+        if agent < 0:
+            return self._act_for(observation, mask, chosen(agents, self._n_agents))
+        if mask is not None:
+            mask = self._entries.read_mask(mask)
+        cdef double *vector = <double *> self._vector.data
+        cdef int64_t row = self._reader.read(observation, vector)
+        return self._decoder.decode(self._entries.act(agent, row, vector, mask_row(mask, 0)))
+
+    def observe(self, next_observation, reward, terminated, truncated, mask=None, agents=None):
+        """Learn from the outcome of the last `act`, given in Gymnasium's order.
+
+        `mask` belongs to the next state. For a population each argument is a batch, or one value
+        for all, and the whole batch is checked before any agent learns.
+        """
+        cdef Py_ssize_t agent = self._single(agents)
+        if agent < 0:
+            cohort = chosen(agents, self._n_agents)
+            return self._observe_for(next_observation, reward, terminated, truncated, mask, cohort)
+        if mask is not None:
+            mask = self._entries.read_mask(mask)
+        cdef double earned = read_reward(reward)
+        cdef bint ended = read_flag("terminated", terminated)
+        cdef bint cut = read_flag("truncated", truncated)
+        cdef double *vector = <double *> self._vector.data
+        cdef int64_t row = self._reader.read(next_observation, vector)
+        self._entries.observe(agent, row, vector, earned, ended, cut, mask_row(mask, 0))
+
+    def _predict(self, observation, mask, agents):
+        """`act`, but a lone agent also takes a batch."""
+        if self._lone and agents is None and type(observation) is not int:
+            size = self._reader.batch_size(observation)
+            if size is not None:
+                return self._act_for(observation, mask, np.zeros(size, np.int64))
+        return self.act(observation, mask, agents)
+
+    cdef _act_for(self, observations, mask, cnp.ndarray cohort):
+        cdef const int64_t *agents = <int64_t *> cohort.data
+        cdef Py_ssize_t index, count = cohort.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, actions = cnp.PyArray_EMPTY(1, cohort.shape, cnp.NPY_INT64, 0)
+        rows, vectors = self._reader.read_batch(observations, count)
+        masks = masks_of(mask, count, self._entries.n_actions)
+        require_live(masks, None)
+        for index in range(count):
+            (<int64_t *> actions.data)[index] = self._entries.act(
+                agents[index], (<int64_t *> rows.data)[index],
+                <double *> vectors.data + index * width, mask_row(masks, index))
+        return self._decoder.decode_batch(actions)
+
+    cdef _observe_for(self, observations, reward, terminated, truncated, mask, cnp.ndarray cohort):
+        cdef const int64_t *agents = <int64_t *> cohort.data
+        cdef Py_ssize_t index, count = cohort.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, minds = self._entries.handle.minds
+        cdef cnp.ndarray rewards, ended, cut
+        rows, vectors = self._reader.read_batch(observations, count)
+        rewards, masks = rewards_of(reward, count), masks_of(mask, count, self._entries.n_actions)
+        ended, cut = flags_of("terminated", terminated, count), flags_of("truncated", truncated, count)
+        require_live(masks, ended)
+        for index in range(count):
+            if not minds.data[agents[index] * minds.strides[0] + WAITING]:
+                raise RuntimeError(f"observe must follow act, but agent {agents[index]} has not acted")
+        for index in range(count):
+            self._entries.observe(
+                agents[index], (<int64_t *> rows.data)[index],
+                <double *> vectors.data + index * width, (<double *> rewards.data)[index],
+                ended.data[index], cut.data[index], mask_row(masks, index))

@@ -1,0 +1,1 @@
+"""Every kind of env, in the form that the fused loop runs."""

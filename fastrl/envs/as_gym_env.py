@@ -1,0 +1,45 @@
+"""An MDP or a `CompiledEnv` behind Gymnasium's two methods, for `backend="python"`."""
+
+from typing import Any
+
+import numpy as np
+
+from fastrl._core.agent_state import MIND
+from fastrl._core.envs import user
+from fastrl._core.jit.compiler import kernel
+from fastrl._core.random import seed_streams
+from fastrl._core.rollout import WALKER
+from fastrl.envs.native import Compiled
+from fastrl.spaces.space import Space
+
+_reset, _step = kernel(user.reset_once), kernel(user.step_once)
+
+
+class Stepped:
+    """Observations and actions are the rows of `observations` and `actions`, or else vectors."""
+
+    def __init__(self, compiled: Compiled, observations: Space) -> None:
+        self._compiled, self._env = compiled, compiled.build(1)
+        self._records = np.zeros(1, MIND), np.zeros(1, WALKER)
+        self._out, self._age = np.zeros(observations.n_inputs), 0
+
+    def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._records = np.zeros(1, MIND), np.zeros(1, WALKER)
+            seed_streams(self._records[0], np.random.SeedSequence(seed), np.zeros(1, int))
+            self._env, self._out = self._compiled.build(1), np.zeros_like(self._out)
+        _reset(self._env, *self._records, self._out)
+        self._age = 0
+        return self._observed()
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        reward, terminated = _step(self._env, *self._records, action, self._out)
+        self._age += 1
+        observation, info = self._observed()
+        return observation, reward, terminated, self._age == self._compiled.time_limit, info
+
+    def _observed(self) -> tuple[Any, dict[str, Any]]:
+        if self._compiled.gives_vectors:
+            return self._out, {}
+        row, masks = int(self._out[0]), self._compiled.action_mask
+        return row, {} if masks is None else {"action_mask": masks[row]}

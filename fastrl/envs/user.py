@@ -1,0 +1,161 @@
+"""A user's simulator, written as two `@njit` functions."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numba import types
+from numba.core.errors import NumbaError
+from numba.extending import is_jitted
+from numpy.typing import ArrayLike
+
+from fastrl._common import checks
+from fastrl._core.agent_state import aligned_zeros
+from fastrl._core.entry.handle import Indices, Vectors
+from fastrl._core.envs import user
+from fastrl._core.jit.compiler import inner_address
+from fastrl._core.jit.interrupts import interrupts_deferred
+from fastrl.envs.native import Compiled
+from fastrl.spaces.space import Space
+
+_FORMS = {
+    "reset": "reset(state, rng) -> observation",
+    "step": "step(state, action, rng) -> (observation, reward, terminated)",
+}
+_adapters: dict[Any, Any] = {}  # Numba never frees machine code, so keeping them costs little
+_NUMBER = types.Integer, types.Float, types.Boolean
+
+
+class CompiledEnv:
+    """An environment of two `@njit` functions, which runs inside the fused loop.
+
+    - `reset(state, rng) -> observation` starts an episode.
+    - `step(state, action, rng) -> (observation, reward, terminated)` takes a step.
+
+    Both change `state` in place. Each agent gets its own copy of it at each call of `learn` or
+    `evaluate`. `rng` is a `numpy.random.Generator` on that agent's stream, valid during the call,
+    in `objmode` too. An observation is a number, or a tuple or array of the numbers in the space's
+    order. Actions come from a count or a `Discrete` space. `time_limit` truncates episodes, and
+    `action_mask`, `[state, action]`, is always obeyed.
+    """
+
+    def __init__(
+        self,
+        reset: Callable[..., Any],
+        step: Callable[..., Any],
+        observation_space: Any,
+        action_space: Any,
+        *,
+        state: ArrayLike = (0,),
+        time_limit: int | None = None,
+        action_mask: ArrayLike | None = None,
+    ) -> None:
+        observations, actions = (
+            Space(observation_space, "observation"),
+            Space(action_space, "action"),
+        )
+        if not isinstance(actions.gym, spaces.Discrete):
+            raise TypeError(f"CompiledEnv: action_space must be Discrete, got {actions.gym}")
+        start = _checked_state(state)
+        limit = None if time_limit is None else checks.count("time_limit", time_limit)
+        mask = None if action_mask is None else _checked_mask(action_mask, observations, actions)
+        first_action = int(actions.gym.start)
+        reset_at, step_at = (
+            _adapter_address(name, function, start, observations, first_action, mask)
+            for name, function in (("reset", reset), ("step", step))
+        )
+        n_inputs, as_vector = observations.n_inputs, observations.as_vector
+        kind = Vectors(n_inputs) if as_vector else Indices(observations.size)
+        vector_offset = -(-start.nbytes // 16) * 16
+        stride = -(-(vector_offset + 8 * n_inputs) // 64) * 64
+
+        def build(n_agents: int) -> user.Foreign:
+            checks.fits_in_memory(f"The state of {n_agents:,} envs", n_agents * stride)
+            states = aligned_zeros((n_agents, stride), np.uint8)
+            states[:, : start.nbytes] = start.reshape(-1).view(np.uint8)
+            layout = states, stride, vector_offset
+            return user.Foreign(reset_at, step_at, *layout, kind, mask, actions.size)
+
+        compiled = Compiled(build, limit, as_vector, mask, users_code=True)
+        vars(self).update(reset=reset, step=step, state=start, time_limit=limit, action_mask=mask)
+        vars(self).update(observation_space=observations.gym, action_space=actions.gym)
+        vars(self).update(_compiled=compiled)
+
+    _compiled: Compiled
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a CompiledEnv cannot be changed: make a new one to set {name}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        CompiledEnv.__init__(self, **arguments)
+
+
+def _checked_state(state: Any) -> Any:
+    structured = isinstance(state, np.ndarray) and state.dtype.names and not state.dtype.hasobject
+    array = np.array(state if structured else checks.numeric("state", state), order="C", ndmin=1)
+    if array.dtype == np.float16 or (array.dtype.itemsize > 8 and not structured):
+        raise TypeError(f"CompiledEnv: Numba cannot compile a state of {array.dtype}")
+    array.flags.writeable = False
+    return array
+
+
+def _checked_mask(action_mask: Any, observations: Space, actions: Space) -> Any:
+    if observations.as_vector:
+        raise ValueError("CompiledEnv: action_mask needs a finite observation_space")
+    mask = np.array(checks.flags("action_mask", action_mask), order="C")
+    if mask.shape != (observations.size, actions.size):
+        wanted = observations.size, actions.size
+        raise ValueError(f"CompiledEnv: action_mask must have shape {wanted}, got {mask.shape}")
+    mask.flags.writeable = False
+    return mask
+
+
+@interrupts_deferred()
+def _adapter_address(
+    name: str, function: Any, state: Any, space: Space, first_action: int, mask: Any
+) -> int:
+    problem = f"CompiledEnv: {name} must be an @njit function {_FORMS[name]}"
+    if not is_jitted(function):
+        raise TypeError(f"{problem}, got {function!r:.80}; decorate it with @numba.njit")
+    arguments = user.arguments(state, name == "step")
+    parameters = inspect.signature(function.py_func)
+    if len(parameters.parameters) != len(arguments):
+        raise TypeError(f"{problem}, but it takes ({', '.join(parameters.parameters)})")
+    try:
+        result = function.typingctx.resolve_function_type(types.Dispatcher(function), arguments, {})
+    except NumbaError as error:
+        given = f"a {state.ndim}-D {state.dtype} state"
+        raise TypeError(f"{problem}, but Numba cannot compile it for {given}:\n{error}") from None
+    if result is None:
+        raise TypeError(f"{problem}, but its declared signature does not take {arguments}")
+    returned = observation = result.return_type
+    if name == "step":
+        triple = isinstance(returned, types.BaseTuple) and len(returned) == 3
+        if not (triple and all(isinstance(each, _NUMBER) for each in returned.types[1:])):
+            raise TypeError(f"{problem}, but it returns {returned}")
+        if isinstance(returned[1], types.Boolean) and isinstance(returned[2], types.Float):
+            raise TypeError(f"{problem}, but it returns {returned}: the reward comes second")
+        observation = returned[0]
+    if not _is_numbers(observation):
+        raise TypeError(f"{problem}, but its observation is {observation}, not numbers")
+    is_index = isinstance(observation, types.Integer) and len(space.counts) == 1
+    live = None if mask is None else mask.any(axis=1)
+    # The key has the function's machine code, so a function that is compiled anew is not mistaken.
+    tables = (None if each is None else each.tobytes() for each in (space.low, space.counts, live))
+    key = function.overloads[result.args].library, state.dtype, state.shape, first_action, *tables
+    if key not in _adapters:
+        _adapters[key] = user.adapter(
+            function, name == "step", is_index, state, space, first_action, live
+        )
+    return inner_address(_adapters[key][0])
+
+
+def _is_numbers(kind: Any) -> bool:
+    if isinstance(kind, types.BaseTuple):
+        return len(kind) > 0 and all(map(_is_numbers, kind))
+    return isinstance(kind.dtype if isinstance(kind, types.Array | types.List) else kind, _NUMBER)

@@ -1,0 +1,164 @@
+"""The arguments of the `fastrl` command."""
+
+import argparse
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from fastrl import __version__
+from fastrl.agents.saving import CLASSES
+from fastrl.backends.select import BACKENDS
+from fastrl.experiments.cli import commands
+from fastrl.experiments.cli import values as words
+
+_NUMBERS = (
+    *("alpha", "gamma", "epsilon", "temperature", "lam", "n", "planning_steps", "initial_q"),
+    *("learning_rate", "actor_learning_rate", "entropy"),
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A mistake gets one line on standard error."""
+    given = _parser().parse_args(arguments)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"fastrl: {message}", file=sys.stderr)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        try:
+            given.command(given)
+        except KeyboardInterrupt:
+            print("fastrl: interrupted", file=sys.stderr)
+            return 130
+        except (
+            ValueError,
+            TypeError,
+            OSError,
+            MemoryError,
+            RuntimeError,
+            gym.error.Error,
+        ) as error:
+            print("fastrl: error:", *str(error).split(), file=sys.stderr)
+            return 2
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e3 is taken for a flag
+
+    def error(self, message: str) -> Any:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="fastrl", description="Temporal-difference learning at compiled speed.")
+    parser.add_argument("--version", action="version", version=f"fastrl {__version__}")
+    add = parser.add_subparsers(required=True, metavar="COMMAND").add_parser
+
+    train = add("train", help="train an agent and score it", allow_abbrev=False)
+    _add_env(train, commands.train)
+    _add_learning(train, many=False)
+    train.add_argument("--save", "-o", type=_path, metavar="FILE", help="write the agent here")
+
+    evaluate = add("evaluate", help="score a saved agent", allow_abbrev=False)
+    evaluate.add_argument("file", type=_path, metavar="FILE")
+    _add_env(evaluate, commands.evaluate)
+    evaluate.add_argument("--episodes", type=_count, help="default: 10,000 if compiled, else 100")
+    evaluate.add_argument("--max-steps", type=_count, help="cut episodes at this length")
+
+    sweep = add("sweep", help="compare settings over many seeds, as CSV", allow_abbrev=False)
+    _add_env(sweep, commands.sweep)
+    _add_learning(sweep, many=True)
+    sweep.add_argument("--seeds", type=_count, default=10, help="runs of each setting (default 10)")
+    sweep.add_argument("--last", type=_count, metavar="POINTS", help="score only the last of 100")
+    sweep.add_argument(
+        "--output", "-o", type=_path, metavar="FILE", help="default: standard output"
+    )
+    sweep.add_argument(
+        "--checkpoint", type=_path, metavar="FILE", help="keep finished runs here, and resume"
+    )
+    sweep.add_argument("--threads", type=_count)
+    return parser
+
+
+def _add_env(parser: argparse.ArgumentParser, command: Any) -> None:
+    parser.set_defaults(command=command)
+    parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium id, such as Taxi-v4")
+    _add_pairs(parser, "--env", "-e", help="an option of the env, such as map_name=8x8")
+    parser.add_argument("--seed", type=_seed, default=0)
+    parser.add_argument("--backend", choices=BACKENDS, default="auto")
+
+
+def _add_learning(parser: argparse.ArgumentParser, many: bool) -> None:
+    names = ", ".join(name for name in CLASSES if name != "SarsaCritic")
+    usual = "default: QLearning, or ActorCritic for continuous observations"
+    parser.add_argument("--agent", type=_agent, metavar="NAME", help=f"{names} ({usual})")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--steps", type=_count, help="such as 1e6; the default suits the env")
+    length.add_argument("--episodes", type=_count)
+    for name in _NUMBERS:
+        flag = "--" + name.replace("_", "-")
+        if many:
+            parser.add_argument(
+                flag,
+                type=_typed(partial(words.numbers, name)),
+                nargs="+",
+                action="extend",
+                metavar="X",
+            )
+        else:
+            parser.add_argument(flag, type=_typed(words.number), metavar="X")
+    repeat = "; list values, or repeat a key, to sweep it" if many else ""
+    _add_pairs(parser, "--set", help=f"any other option of the agent{repeat}")
+    parser.add_argument("--mask", action="store_true", help='obey info["action_mask"]')
+    parser.add_argument("--bins", type=_count, help="bins a dimension, for continuous observations")
+    parser.add_argument("--tilings", type=_count, help="with --bins: use that many tilings")
+    parser.set_defaults(numbers=_NUMBERS)
+
+
+def _add_pairs(parser: argparse.ArgumentParser, *flags: str, help: str) -> None:
+    parser.add_argument(
+        *flags, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=help
+    )
+
+
+def _typed(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Have argparse show a reader's own message."""
+
+    def typed(text: str) -> Any:
+        try:
+            return read(text.strip())
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return typed
+
+
+_count, _seed = _typed(words.count), _typed(partial(words.count, least=0))
+
+
+def _path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("expected the name of a file")
+    return os.path.expanduser(text)  # which a shell does not do after --save=
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, got {text!r}")
+    return key.replace("-", "_"), value
+
+
+def _agent(text: str) -> Any:
+    wanted = text.lower().replace("-", "").replace("_", "")
+    for name, cls in CLASSES.items():
+        if name.lower() == wanted and name != "SarsaCritic":
+            return cls
+    raise argparse.ArgumentTypeError(f"there is no agent named {text!r}")

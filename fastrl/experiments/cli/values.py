@@ -1,0 +1,136 @@
+"""Reading what people type on the command line. What could mean two things is refused."""
+
+import ast
+import inspect
+import os
+import re
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs import registration
+
+from fastrl._common import checks
+from fastrl.agents.options import RANGES
+
+_FLAGS = dict.fromkeys(("true", "yes", "y", "on"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "off"), False)
+_LISTS = "hidden", "low", "high"  # the agents' options whose one value is a list
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d*)?|(\.\d{3})+(,\d+)?)")
+_PADDED = re.compile(r",0\d")  # as in 1,000 and 0,05: nobody lists a number so
+
+
+def number(text: str) -> float:
+    """Read a number. What is whole and typed with no point, such as 4 or 1e3, is an `int`."""
+    try:
+        value = float(text)
+    except ValueError:
+        advice = ": write it with no comma, as 0.5 or 1000" if "," in text else ""
+        raise ValueError(f"expected a number, got {text!r}{advice}") from None
+    return int(value) if "." not in text and value.is_integer() and abs(value) < 2**53 else value
+
+
+def count(text: str, least: int = 1) -> int:
+    """Read a whole number. 100.000 is none, as it may stand for 100000."""
+    try:
+        if not _THOUSANDS.fullmatch(text):
+            return checks.count("it", int(text) if text.isdecimal() else float(text), least)
+    except ValueError:
+        pass
+    raise ValueError(
+        f"expected a whole number from {least}, such as 1000, 1_000 or 1e3, got {text!r}"
+    )
+
+
+def numbers(name: str, text: str) -> list[float]:
+    """Read the values of an agent's option, with commas between them."""
+    _require_no_stray_comma(text, whole=name in RANGES and RANGES[name].whole)
+    return [number(part) for part in text.removesuffix(",").split(",")]
+
+
+def agent_values(name: str, text: str) -> list[Any]:
+    """Read `--set`: one value, or several with commas between them, bare or in brackets."""
+    bracketed = text.startswith(("[", "("))
+    if name in _LISTS or (name == "initial_q" and bracketed):
+        value = _value(text)
+        return [[value] if name == "hidden" and type(value) is int else value]
+    if bracketed:
+        text = text[1:-1] if text.endswith(("]", ")")) else text
+    else:
+        _require_no_stray_comma(text, whole=name in RANGES and RANGES[name].whole)
+    return [_value(part.strip()) for part in text.removesuffix(",").split(",")]
+
+
+def env_value(text: str, usual: Any) -> Any:
+    """Read `--env`, for an option whose `usual` value is known, or else is None."""
+    value = _value(text)
+    if isinstance(usual, bool):
+        if value is not None and value not in (True, False):
+            raise ValueError(f"expected true or false (yes or no, on or off, 1 or 0), got {text!r}")
+        return value if value is None else bool(value)
+    if isinstance(usual, str) and isinstance(value, bool) and text.lower() not in ("true", "false"):
+        return text  # as in axis=y
+    if "," in text and not text.startswith(("[", "(", "{", "'", '"')):
+        if isinstance(usual, int | float):
+            return number(text)
+        if not isinstance(usual, str | list | tuple):
+            _require_no_stray_comma(text, whole=False)
+    return os.path.expanduser(text) if text.startswith("~") else value
+
+
+def usual_env_values(env_id: str) -> dict[str, Any]:
+    """Return the defaults of an env's options, or else values of their annotated types."""
+    module, _, env_id = env_id.rpartition(":")
+    if module:
+        import_module(module)
+    space, name, version = registration.parse_env_id(env_id)
+    version = registration.find_highest_version(space, name) if version is None else version
+    spec = gym.spec(registration.get_env_id(space, name, version))
+    maker: Any = spec.entry_point
+    maker = registration.load_env_creator(maker) if isinstance(maker, str) else maker
+    makers = [base.__init__ for base in maker.__mro__] if isinstance(maker, type) else [maker]  # type: ignore[misc]
+    usual = {}
+    for function in [*reversed(makers), gym.make]:
+        for key, parameter in inspect.signature(function).parameters.items():
+            if parameter.default is not None and parameter.default is not parameter.empty:
+                usual[key] = parameter.default
+            elif example := _example(parameter.annotation):
+                usual[key] = example
+    return usual | {key: value for key, value in spec.kwargs.items() if value is not None}
+
+
+def _example(annotation: Any) -> Any:
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    kind = re.sub(r"typing\.Optional|None|[][| ]", "", text)
+    return {"bool": True, "int": 1, "float": 1.0, "str": "text"}.get(kind)
+
+
+def _value(text: str) -> Any:
+    if text.lower() in _FLAGS:
+        return _FLAGS[text.lower()]
+    if text.lower() in ("none", "null"):
+        return None
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    return number(text) if isinstance(value, float) and not text.startswith("(") else value
+
+
+def _require_no_stray_comma(text: str, whole: bool) -> None:
+    if "," not in text:
+        return
+    if _THOUSANDS.fullmatch(text):
+        one = text.replace(",", "") if text.rfind(",") < text.rfind(".") or "." not in text else ""
+        one = one or text.replace(".", "").replace(",", ".")
+    elif _DECIMAL_COMMA.fullmatch(text) and not whole:
+        one = text.replace(",", ".")
+    elif _PADDED.search(text):
+        raise ValueError(f"write each number in {text!r} with no comma in it, as 0.05 or 1000")
+    else:
+        return
+    raise ValueError(
+        f"write {text!r} as {one} if it is one number; several go in brackets after =, "
+        "or with spaces after a flag"
+    )

@@ -1,0 +1,1 @@
+"""Finite Markov decision processes, and the planners that solve them."""

@@ -1,0 +1,450 @@
+"""Finite Markov decision processes."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any, Literal, NoReturn, Self
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrl._common import checks
+from fastrl._common.gym_audit import unwrap
+from fastrl.models import logs, readers, toy_text
+from fastrl.models.layouts import LAYOUTS
+from fastrl.models.outcomes import SUM_TOLERANCE, Listing, Outcomes, pair_of, tabulate
+
+__all__ = ["MDP", "Outcomes"]
+
+
+class MDP:
+    """An immutable finite Markov decision process, built by one of the `from_` methods.
+
+    Taking an action in a state draws one outcome: a next state, a reward, and whether the episode
+    has terminated. A bad model is refused when it is built.
+
+    Attributes:
+        n_states, n_actions: The sizes.
+        outcomes: The outcomes of every pair. An illegal pair, and each pair of a terminal state,
+            has a single one that stays put, pays nothing and terminates.
+        start: `[state]`, the distribution of first states. The constructors take a distribution
+            or one state. By default it is uniform over the live states: those where some legal
+            action does more than stay put, pay nothing and terminate.
+        action_mask: `[state, action]`, true where the action is legal; None if all are. Every
+            state in which an agent may have to act has a legal action.
+        time_limit: The number of steps after which an episode is truncated, or None.
+        state_labels, action_labels: What each index stands for in the log that the model was
+            counted from. Without labels, they are the indices themselves.
+
+    >>> transitions = [[[1, 0], [0, 1]], [[1, 0], [0, 1]]]
+    >>> MDP.from_arrays(transitions, [[1, 5], [0, 0]], terminal=[1], layout="state-first")
+    MDP(n_states=2, n_actions=2, time_limit=None)
+    """
+
+    n_states: int
+    n_actions: int
+    outcomes: Outcomes
+    start: NDArray[np.float64]
+    action_mask: NDArray[np.bool_] | None
+    time_limit: int | None
+    _state_labels: NDArray[Any] | None = None
+    _action_labels: NDArray[Any] | None = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        raise TypeError(
+            "build an MDP with MDP.from_env (for an env or its table P), from_arrays, from_pairs, "
+            "from_outcomes or from_transitions"
+        )
+
+    @classmethod
+    def from_env(
+        cls,
+        env: gym.Env[Any, Any] | Mapping[int, Any] | list[Any],
+        *,
+        start: ArrayLike | None = None,
+        time_limit: int | None = None,
+        use_action_mask: bool = False,
+    ) -> Self:
+        """Read the table `P` of FrozenLake, CliffWalking or Taxi as it now stands, or your own.
+
+        Args:
+            env: An env with `P` and `initial_state_distrib`, or the table alone. `P[s][a]` lists
+                (probability, next state, reward, terminated). Your own is taken at its word. In a
+                table alone, an action that is left out or has no outcome is illegal.
+            start: A distribution `[state]` or one state, in place of the env's own. A table alone
+                needs it.
+            time_limit: The number of steps in an episode at most, in place of the env's own.
+            use_action_mask: Whether to adopt Taxi's `info["action_mask"]`.
+
+        Raises:
+            ValueError: The table is malformed, or something is known to make `step` depart from
+                it, such as a reward wrapper.
+        """
+        if isinstance(env, Mapping | list | tuple):
+            if start is None:
+                raise ValueError("a table P does not say where episodes begin: pass start=")
+            table = toy_text.read(readers.BareTable(env), use_action_mask)
+            listed = np.diff(table.listing.offsets).reshape(table.shape) > 0
+            table = table._replace(action_mask=None if listed.all() else listed)
+        else:
+            base, own_limit = unwrap(env, model_only=True)
+            toy_text.require_table(base, model_only=True)
+            time_limit = own_limit if time_limit is None else time_limit
+            table = toy_text.read(base, use_action_mask)
+        if start is not None:
+            table = table._replace(start=_checked_start(start, table.shape[0]))
+        return cls._from_table(table, time_limit)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: Any,
+        rewards: Any,
+        start: ArrayLike | None = None,
+        terminal: ArrayLike | set[int] | None = None,
+        *,
+        layout: Literal["state-first", "action-first"] | None = None,
+        terminal_rewards: Literal["paid", "ignored"] | None = None,
+        time_limit: int | None = None,
+        action_mask: ArrayLike | None = None,
+    ) -> Self:
+        """Build from the probabilities `transitions[s, a, s']` or `transitions[a, s, s']`.
+
+        Args:
+            transitions: A dense array, a three-dimensional SciPy `coo_array`, a list or an object
+                array of matrices, or those matrices stacked in one sparse matrix.
+            rewards: One for each transition, in any of those forms; `[s, a]` in either layout;
+                `[s]`, paid for acting in `s`; or one number. -inf makes a pair illegal.
+            start: A distribution `[state]`, or one state.
+            terminal: The states that end the episode, as indices or a boolean mask. Their own
+                transitions are ignored.
+            layout: Whether the state or the action comes first. It is needed where the shape
+                does not tell: with as many actions as states, and for a stacked matrix.
+            terminal_rewards: Needed if a terminal state has a reward of its own. With "paid" the
+                episode ends after one more step there, which pays it. With "ignored" the episode
+                ends on entering.
+            time_limit: The number of steps after which an episode is truncated.
+            action_mask: `[s, a]`, true where legal. The rows of illegal pairs are ignored.
+
+        Raises:
+            ValueError: The arrays are no model, or could be either of two.
+        """
+        if layout is not None:
+            checks.one_of("layout", layout, LAYOUTS)
+        if terminal_rewards is not None:
+            checks.one_of("terminal_rewards", terminal_rewards, ("paid", "ignored"))
+        (offsets, probability, next_state), earned = readers.read_arrays(
+            transitions, rewards, layout
+        )
+        shape = earned.illegal.shape
+        is_terminal = readers.read_terminal(terminal, shape[0])
+        given_mask = _checked_mask(action_mask, shape)
+        legal = np.ascontiguousarray(~(_illegal(given_mask, shape) | earned.illegal))
+        last_rewards = readers.read_terminal_rewards(earned, is_terminal, legal, terminal_rewards)
+        mask = _without(given_mask, earned.illegal & ~is_terminal[:, None])
+        unused = ~legal | is_terminal[:, None]
+        if last_rewards is not None:
+            paying = np.asarray(last_rewards.any(axis=1))
+            legal[paying & ~legal.any(axis=1)] = True
+            mask = None if mask is None and legal[paying].all() else legal
+            is_terminal = is_terminal & ~paying
+        if earned.table is not None:
+            exempt = unused.reshape(*earned.table.shape, -1).all(axis=-1)
+            checks.require("rewards", earned.table, np.isfinite(earned.table) | exempt, "finite")
+        listing = Listing(
+            offsets,
+            probability,
+            next_state,
+            earned.of_outcome,
+            is_terminal.take(next_state, mode="clip"),
+            names=("transitions", "transitions", "rewards", "terminal"),
+            indexed_by_next_state=True,
+        )
+        return cls._build(listing, unused, mask, start, time_limit, last_rewards)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        transitions: Any,
+        rewards: ArrayLike,
+        start: ArrayLike | None = None,
+        terminal: ArrayLike | set[int] | None = None,
+        *,
+        terminal_rewards: Literal["paid", "ignored"] | None = None,
+        time_limit: int | None = None,
+    ) -> Self:
+        """Build from a row for each legal pair, in any order: QuantEcon's state-action form.
+
+        Args:
+            states, actions: `[pair]`, QuantEcon's `s_indices` and `a_indices`.
+            transitions: `[pair, s']`, dense or sparse; its `Q`.
+            rewards: `[pair]`, its `R`, or one number. -inf makes a pair illegal.
+            start, terminal, terminal_rewards, time_limit: As in `from_arrays`.
+
+        Raises:
+            ValueError: A pair is listed twice, or the rows are no model.
+        """
+        rows, table, listed = readers.read_pairs(states, actions, transitions, rewards)
+        return cls.from_arrays(
+            rows,
+            table,
+            start,
+            terminal,
+            layout="state-first",
+            terminal_rewards=terminal_rewards,
+            time_limit=time_limit,
+            action_mask=None if listed.all() else listed,
+        )
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        probability: ArrayLike,
+        next_state: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        start: ArrayLike | None = None,
+        *,
+        time_limit: int | None = None,
+        action_mask: ArrayLike | None = None,
+    ) -> Self:
+        """Build from four arrays that describe outcome `k` of each pair at `[s, a, k]`.
+
+        Pad short rows with probability zero. A next state may be repeated with different rewards.
+        The last three may be single values, or have axes of length one. The rows of pairs that
+        `action_mask[s, a]` or a reward of -inf makes illegal are ignored.
+        """
+        listing, illegal = readers.read_outcomes(probability, next_state, reward, terminated)
+        mask = _without(_checked_mask(action_mask, illegal.shape), illegal)
+        return cls._build(listing, _illegal(mask, illegal.shape), mask, start, time_limit)
+
+    @classmethod
+    def from_transitions(
+        cls,
+        states: Any,
+        actions: Any,
+        rewards: ArrayLike,
+        next_states: Any,
+        terminated: ArrayLike,
+        *,
+        unseen: Literal["dropped", "terminal"] = "dropped",
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        start: Any = None,
+        time_limit: int | None = None,
+    ) -> Self:
+        """Estimate a model by counting a log, given as five columns `[transition]`.
+
+        Pairs that the log never tried are masked.
+
+        Args:
+            states, actions: Indices, or labels such as strings, tuples and large ids. Labels are
+                numbered in sorted order; see `state_labels` and `state_index`.
+            rewards, terminated: What each step paid, and whether it ended the episode.
+            next_states: Like `states`. A terminated row may have NaN, None, `pd.NA` or -1.
+            unseen: What becomes of a state that the log enters but never acts in. With "dropped"
+                the rows that lead there are left out, and so in turn are those that lead to a
+                state with no row left. With "terminal" entering it ends the episode.
+            n_states, n_actions: The sizes, which also say that the numbers are indices. They
+                default to one more than the largest index.
+            start: One state as the log names it, or a distribution `[state]`.
+            time_limit: The number of steps after which an episode is truncated.
+
+        Raises:
+            ValueError: A value is bad or missing, or no row is left.
+        """
+        checks.one_of("unseen", unseen, ("dropped", "terminal"))
+        log = {
+            "states": states,
+            "actions": actions,
+            "rewards": rewards,
+            "next_states": next_states,
+            "terminated": terminated,
+        }
+        listing, seen, state_labels, action_labels = logs.count(log, n_states, n_actions, unseen)
+        if state_labels is not None and start is not None and isinstance(start, Hashable):
+            label, start = start, _index("start", start, _indices_of(state_labels), len(seen))
+            if not seen[start].any():
+                raise ValueError(f"start is {label!r}, where the log leaves no legal action")
+        mdp = cls._build(listing, ~seen, seen, start, time_limit)
+        mdp.__setstate__({"_state_labels": state_labels, "_action_labels": action_labels})
+        return mdp
+
+    @property
+    def state_labels(self) -> NDArray[Any]:
+        """`[state]`, what each index stands for."""
+        return np.arange(self.n_states) if self._state_labels is None else self._state_labels
+
+    @property
+    def action_labels(self) -> NDArray[Any]:
+        """`[action]`, what each index stands for: `action_labels[policy]` names a policy."""
+        return np.arange(self.n_actions) if self._action_labels is None else self._action_labels
+
+    def state_index(self, label: Hashable) -> int:
+        """Return the index of the state with this label, or raise `ValueError`."""
+        return _index("the state", label, self._state_indices, self.n_states)
+
+    def action_index(self, label: Hashable) -> int:
+        """Return the index of the action with this label, or raise `ValueError`."""
+        return _index("the action", label, self._action_indices, self.n_actions)
+
+    @cached_property
+    def _state_indices(self) -> dict[Any, int] | None:
+        return _indices_of(self._state_labels)
+
+    @cached_property
+    def _action_indices(self) -> dict[Any, int] | None:
+        return _indices_of(self._action_labels)
+
+    @property
+    def observation_space(self) -> gym.spaces.Discrete:
+        """The states, as a Gymnasium space."""
+        return gym.spaces.Discrete(self.n_states)
+
+    @property
+    def action_space(self) -> gym.spaces.Discrete:
+        """The actions, as a Gymnasium space."""
+        return gym.spaces.Discrete(self.n_actions)
+
+    @classmethod
+    def _from_table(cls, table: toy_text.Table, time_limit: int | None) -> Self:
+        mask = _checked_mask(table.action_mask, table.shape)
+        return cls._build(table.listing, _illegal(mask, table.shape), mask, table.start, time_limit)
+
+    @classmethod
+    def _build(
+        cls,
+        listing: Listing,
+        unused: NDArray[np.bool_],
+        mask: NDArray[np.bool_] | None,
+        start: ArrayLike | None,
+        time_limit: int | None,
+        last_rewards: NDArray[np.float64] | None = None,
+    ) -> Self:
+        """`last_rewards[s, a]` is paid by the terminating step that stands for an unused pair."""
+        n_states, n_actions = unused.shape
+        limit = None if time_limit is None else checks.count("time_limit", time_limit)
+        outcomes = tabulate(listing, unused)
+        if start is None:
+            distribution = _default_start(outcomes, unused)
+        else:
+            distribution = _checked_start(start, n_states)
+        if last_rewards is not None:
+            pairs = np.flatnonzero(last_rewards)
+            outcomes.reward[outcomes.offsets[pairs]] = last_rewards.flat[pairs]
+        if mask is not None:
+            _require_legal_actions(outcomes, mask, distribution)
+        mdp = cls.__new__(cls)
+        mdp.__setstate__(
+            {
+                "n_states": n_states,
+                "n_actions": n_actions,
+                "outcomes": outcomes,
+                "start": distribution,
+                "action_mask": mask,
+                "time_limit": limit,
+            }
+        )
+        return mdp
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        labels = self._state_labels, self._action_labels
+        for array in (*self.outcomes, self.start, self.action_mask, *labels):
+            if array is not None:
+                array.flags.writeable = False
+
+    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+        raise AttributeError(f"an MDP is immutable: build a new one to change {name}")
+
+    __delattr__ = __setattr__
+
+    def __repr__(self) -> str:
+        sizes = f"n_states={self.n_states}, n_actions={self.n_actions}"
+        return f"{type(self).__name__}({sizes}, time_limit={self.time_limit})"
+
+
+def _checked_mask(action_mask: Any, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
+    if action_mask is None:
+        return None
+    mask = checks.flags("action_mask", action_mask)
+    if mask.shape != shape:
+        raise ValueError(f"action_mask must have shape [state, action] {shape}, got {mask.shape}")
+    return mask.copy(order="C")
+
+
+def _illegal(mask: NDArray[np.bool_] | None, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    return np.zeros(shape, np.bool_) if mask is None else ~mask
+
+
+def _without(
+    mask: NDArray[np.bool_] | None, illegal: NDArray[np.bool_]
+) -> NDArray[np.bool_] | None:
+    if not illegal.any():
+        return mask
+    return np.ascontiguousarray(~(_illegal(mask, illegal.shape) | illegal))
+
+
+def _indices_of(labels: NDArray[Any] | None) -> dict[Any, int] | None:
+    if labels is None:
+        return None
+    items = labels.tolist()
+    return dict(zip(items, range(len(items)), strict=True))
+
+
+def _index(name: str, label: Any, indices: dict[Any, int] | None, size: int) -> int:
+    if indices is None:
+        return checks.count(name, label, least=0, most=size - 1)
+    if label not in indices:
+        raise ValueError(f"{name} must be one of the labels in the log, got {label!r}")
+    return indices[label]
+
+
+def _checked_start(start: Any, n_states: int) -> NDArray[np.float64]:
+    given = checks.finite("start", start)
+    if given.ndim == 0:
+        distribution = np.zeros(n_states)
+        distribution[checks.indices("start", start, n_states)] = 1
+        return distribution
+    if given.shape != (n_states,):
+        raise ValueError(
+            f"start must be one state or a distribution of shape ({n_states},), got {given.shape}"
+        )
+    checks.require("start", given, given >= 0, "a probability")
+    total = given.sum()
+    if abs(total - 1) > SUM_TOLERANCE:
+        raise ValueError(f"start must sum to 1, got {total:.9g}")
+    return given / total
+
+
+def _default_start(outcomes: Outcomes, unused: NDArray[np.bool_]) -> NDArray[np.float64]:
+    n_states, n_actions = unused.shape
+    bounds = outcomes.offsets[::n_actions]
+    idle = outcomes.terminated & (outcomes.reward == 0)
+    live = ~np.logical_and.reduceat(idle, bounds[:-1])
+    for extreme in () if live.all() else (np.minimum, np.maximum):
+        live |= extreme.reduceat(outcomes.next_state, bounds[:-1]) != np.arange(n_states)
+    if not live.any():
+        live[:] = ~unused.all(axis=1)
+    if not live.any():
+        raise ValueError("no episode can start: every state is terminal or has no legal action")
+    return live / np.count_nonzero(live)
+
+
+def _require_legal_actions(
+    outcomes: Outcomes, mask: NDArray[np.bool_], start: NDArray[np.float64]
+) -> None:
+    stuck = ~mask.any(axis=1)
+    if not stuck.any():
+        return
+    if (starts := stuck & (start > 0)).any():
+        raise ValueError(f"state {np.argmax(starts)} has no legal action, but start includes it")
+    if (entries := np.asarray(stuck)[outcomes.next_state] & ~outcomes.terminated).any():
+        entry = np.argmax(entries)
+        state, action = divmod(pair_of(outcomes.offsets, entry), mask.shape[1])
+        raise ValueError(
+            f"state {outcomes.next_state[entry]} has no legal action, but action "
+            f"{action} in state {state} leads there without terminating"
+        )

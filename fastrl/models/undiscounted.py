@@ -1,0 +1,85 @@
+"""Which policies end their episodes: what planning has to know when nothing is discounted.
+
+An episode is as good as ended once it rests, that is, once it can go on for ever at no reward.
+Arrays of pairs are `[state, action]`.
+"""
+
+import numpy as np
+
+from fastrl._core import planning as kernels
+from fastrl._core.planning import RESTING, UNREACHED, Array, Predecessors, Rows
+from fastrl.models.outcomes import offsets_of
+
+
+class Endings:
+    """The ways in which a model's episodes can end.
+
+    Attributes:
+        safe: The legal pairs after which some policy is certain to end the episode.
+        endless: `[state]`, true where none is.
+        resting_action: `[state]`, an action that earns nothing for ever, where there is one.
+    """
+
+    def __init__(self, rows: Rows, can_end: Array) -> None:
+        self._rows, self._can_end = rows, can_end
+        n_states = len(can_end)
+        counts = np.bincount(rows.next_state[rows.weight > 0], minlength=n_states)
+        offsets = offsets_of(counts)
+        self._graph = Predecessors(offsets, np.empty(offsets[-1], np.int64))
+        kernels.list_predecessors(rows, offsets.copy(), self._graph.pair)
+
+        reward = rows.reward.reshape(can_end.shape)
+        self.safe = reward > -np.inf
+        restful = self._closed(reward == 0)
+        self._can_rest = np.asarray(restful.any(axis=1) | ~self.safe.any(axis=1))
+        self.resting_action = restful.argmax(axis=1)
+        while True:
+            self._distance, self._shortest = self._search(self.safe, self._can_rest)
+            self.endless = self._distance == UNREACHED
+            if not self.safe[self.endless].any():
+                break
+            self.safe = self._closed(self.safe & ~self.endless[:, None])
+
+    def first_policy(self) -> Array:
+        """Return a policy that ends every episode that can be ended, and does not dawdle."""
+        # Any pair on a shortest path would end, but one that mostly drifts away takes for ever.
+        drift = np.empty(self.safe.shape)
+        unpaid = self._rows._replace(reward=np.zeros(drift.size))
+        kernels.back_up(unpaid, 1.0, self._distance + 1.0, drift, np.empty(len(drift)))
+        policy = np.where(self._shortest, drift, np.inf).argmin(axis=1)
+        return np.where(self._can_rest | self.endless, RESTING, policy)
+
+    def trapped(self, policy: Array) -> Array:
+        """Return `[state]`, true where `policy` has no chance of ending the episode."""
+        chosen = policy[:, None] == np.arange(self.safe.shape[1])
+        return self._search(chosen, policy == RESTING)[0] == UNREACHED
+
+    def may_gain_for_ever(self) -> Array:
+        """Return `[state]`, true where an endless episode can pass by and earn a reward."""
+        reward = self._rows.reward.reshape(self.safe.shape)
+        looping = self._closed(self.endless[:, None] & ~self._can_end & (reward > -np.inf))
+        return np.any(looping & (reward > 0), axis=1)
+
+    def _closed(self, allowed: Array) -> Array:
+        """Keep the `allowed` pairs that continue only to states where another is kept."""
+        kept, choices = allowed.copy(), allowed.sum(axis=1)
+        kernels.prune(self._graph, kept.reshape(-1), *_queue(choices == 0), choices)
+        return kept
+
+    def _search(self, allowed: Array, resting: Array) -> tuple[Array, Array]:
+        """Return each state's distance from an ending, and the pairs on the shortest paths."""
+        shortest = allowed & self._can_end
+        ends = resting | shortest.any(axis=1)
+        distance = np.where(ends, 0, UNREACHED)
+        kernels.search_backwards(
+            self._graph, allowed.reshape(-1), *_queue(ends), distance, shortest.reshape(-1)
+        )
+        return distance, shortest
+
+
+def _queue(flagged: Array) -> tuple[Array, int]:
+    """Return room for every state, with the flagged ones first, and their number."""
+    states = np.flatnonzero(flagged)
+    queue = np.empty(len(flagged), np.int64)
+    queue[: len(states)] = states
+    return queue, len(states)

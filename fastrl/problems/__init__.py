@@ -1,1 +1,0 @@
-"""What is to be learned: models, planners, spaces, and compiled forms of Gymnasium envs."""

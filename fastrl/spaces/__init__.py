@@ -1,0 +1,1 @@
+"""From observations to rows of a table, or to a network's inputs."""
