@@ -30,9 +30,9 @@ from fastrl._core.entry.checks import (
 )
 from fastrl._core.entry.handle import Handle
 from fastrl._core.entry.table_batch import apply
-from fastrl._core.errors import Refused
+from fastrl._core.errors import InvalidInput
 from fastrl._core.jit.compiler import Function, rule
-from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.row_scan import row_max
 from fastrl._core.jit.spans import Span, address_of
 
@@ -54,9 +54,9 @@ def act(handle: Handle, i: int, state: Any, mask: Mask = None) -> int:
     share a handle if they use different `i`.
     """
     observation, legal = observation_for(handle, state), mask_span(mask)
-    require_mask_length(legal, handle.n_actions, address_of(handle.minds))
+    require_mask_length(legal, handle.n_actions, address_of(handle.agent_states))
     action = handle.act(typed("i", i, "index"), observation, legal)
-    if rarely(action < 0):
+    if unlikely(action < 0):
         refuse_step(handle, action, i, observation, 0.0)
     return action
 
@@ -73,11 +73,11 @@ def observe(
 ) -> None:
     """Let agent `i` learn from the outcome of its last action, as `agent.observe` does."""
     observation, legal = observation_for(handle, next_state), mask_span(mask)
-    require_mask_length(legal, handle.n_actions, address_of(handle.minds))
+    require_mask_length(legal, handle.n_actions, address_of(handle.agent_states))
     earned, ended = typed("reward", reward, "number"), typed("terminated", terminated, "flag")
     cut = typed("truncated", truncated, "flag")
     fault = handle.observe(typed("i", i, "index"), observation, earned, ended, cut, legal)
-    if rarely(fault < 0):
+    if unlikely(fault < 0):
         refuse_step(handle, fault, i, observation, earned)
 
 
@@ -92,8 +92,8 @@ def epsilon_greedy(
     """
     legal, source, chance = mask_span(mask), source_of(rng), typed("epsilon", epsilon, "number")
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
-    if rarely(not 0.0 <= chance <= 1.0):
-        raise Refused("epsilon must be between 0 and 1 inclusive, got {}", chance)
+    if unlikely(not 0.0 <= chance <= 1.0):
+        raise InvalidInput("epsilon must be between 0 and 1 inclusive, got {}", chance)
     bits = next_bits(source)
     if choice.reads_values(row, chance, bits):
         _require_numbers(row, state, legal)
@@ -136,7 +136,7 @@ def q_learning_update(
     require_mask_length(legal, len(row))
     next_value = 0.0
     if not ended:
-        if rarely(not any_legal(legal)):
+        if unlikely(not any_legal(legal)):
             refuse(Fault.EMPTY_MASK.value)
         next_value = row_max(next_row, legal)
     return _update(row, action, reward, next_value, alpha, gamma)
@@ -166,7 +166,7 @@ def sarsa_update(
     if outside(typed("next_action", next_action, "index"), len(row)) and not (
         ended and next_action == -1
     ):
-        raise Refused("next_action must be from 0 to {}, got {}", len(row) - 1, next_action)
+        raise InvalidInput("next_action must be from 0 to {}, got {}", len(row) - 1, next_action)
     next_value = 0.0 if ended else next_row[next_action]
     return _update(row, action, reward, next_value, alpha, gamma)
 
@@ -174,20 +174,20 @@ def sarsa_update(
 @rule
 def _live_row(row: Span, state: int, n_states: int, mask: Span) -> Span:
     if outside(state, n_states):
-        raise Refused("state must be from 0 to {}, got {}", n_states - 1, state)
+        raise InvalidInput("state must be from 0 to {}, got {}", n_states - 1, state)
     require_mask_length(mask, len(row))
-    if rarely(len(row) == 0 or not any_legal(mask)):
+    if unlikely(len(row) == 0 or not any_legal(mask)):
         refuse(Fault.EMPTY_MASK.value)
     return row
 
 
 @rule
 def _require_numbers(row: Span, state: int, mask: Span) -> None:
-    if rarely(has_nan(row, mask)):
+    if unlikely(has_nan(row, mask)):
         action = 0
         while action < len(row) - 1 and not (np.isnan(row[action]) and is_legal(mask, action)):
             action += 1
-        raise Refused("q[{}, {}] is NaN, so no action is best", state, action)
+        raise InvalidInput("q[{}, {}] is NaN, so no action is best", state, action)
 
 
 @rule
@@ -195,11 +195,11 @@ def _require_indices(
     state: int, action: int, next_state: int, ended: bool, n_states: int, n_actions: int
 ) -> None:
     if outside(state, n_states):
-        raise Refused("state must be from 0 to {}, got {}", n_states - 1, state)
+        raise InvalidInput("state must be from 0 to {}, got {}", n_states - 1, state)
     if outside(action, n_actions):
-        raise Refused("action must be from 0 to {}, got {}", n_actions - 1, action)
+        raise InvalidInput("action must be from 0 to {}, got {}", n_actions - 1, action)
     if outside(next_state, n_states) and not (ended and next_state == -1):
-        raise Refused("next_state must be from 0 to {}, got {}", n_states - 1, next_state)
+        raise InvalidInput("next_state must be from 0 to {}, got {}", n_states - 1, next_state)
 
 
 @rule
@@ -210,6 +210,6 @@ def _update(
     discount = typed("gamma", gamma, "number")
     require_step(earned, step, discount)
     error, applied = apply(row, action, earned, next_value, step, discount)
-    if rarely(not applied):
+    if unlikely(not applied):
         refuse(Fault.NOT_FINITE.value)
     return error

@@ -8,7 +8,17 @@ import pytest
 import fastrl
 
 PACKAGE = Path(fastrl.__file__).parent
-LAYERS = ["_core", "problems", "agents", "experiments"]
+LAYERS = [
+    "_core",
+    "_common",
+    "spaces",
+    "models",
+    "envs",
+    "embedding",
+    "backends",
+    "agents",
+    "experiments",
+]
 IMPORT = re.compile(r"^\s*(?:from ([\w.]+) c?import|c?import ([\w.]+))", re.MULTILINE)
 
 
@@ -23,7 +33,7 @@ def imports(layer):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_no_layer_imports_one_above_it(layer):
     allowed = {f"fastrl.{name}" for name in LAYERS[: LAYERS.index(layer) + 1]}
-    allowed |= {"agents": {"fastrl.capsule"}, "experiments": {"fastrl"}}.get(layer, set())
+    allowed |= {"embedding": {"fastrl.capsule"}, "experiments": {"fastrl"}}.get(layer, set())
     ours = {name for name in imports(layer) if name.startswith(("fastrl", "."))}
     assert {".".join(name.split(".")[:2]) for name in ours} <= allowed
 

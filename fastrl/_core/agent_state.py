@@ -6,23 +6,25 @@ from typing import Any
 
 import numpy as np
 
-Mind = Any
-"""One `MIND` record, by reference."""
+AgentState = Any
+"""One `AGENT_STATE` record, by reference."""
 
 # What `value`, `rate`, `low` and `high` mean is up to each schedule.
-SETTING = np.dtype([(name, np.float64) for name in ("value", "rate", "low", "high")], align=True)
+SCHEDULE_STATE = np.dtype(
+    [(name, np.float64) for name in ("value", "rate", "low", "high")], align=True
+)
 
 STREAM = np.dtype([(f"rng_{word}", np.uint64) for word in ("a", "b", "c", "counter")], align=True)
 
-MIND = np.dtype(
+AGENT_STATE = np.dtype(
     [
         *STREAM.descr,
         ("steps", np.int64),
         ("episodes", np.int64),
         ("gamma", np.float64),
-        ("alpha", SETTING),
-        ("exploration", SETTING),
-        ("agent", np.int64),  # its index in the population
+        ("alpha", SCHEDULE_STATE),
+        ("exploration", SCHEDULE_STATE),
+        ("index", np.int64),  # its index in the population
         ("table", np.int64),  # where its table starts among all of them, in cells
         ("summary", np.int64),  # where the summary of its table starts, in the fused loop
         ("fault", np.int64),
@@ -30,14 +32,14 @@ MIND = np.dtype(
         ("lane", np.int64),  # its index in arrays that last an episode
         ("state", np.int64),
         ("action", np.int64),
-        ("backlog", np.int64),  # live traces, or transitions that await their update
-        ("committed", np.bool_),  # `action` is already drawn for the next step, in `state`
-        ("waiting", np.bool_),  # `act` has been called, and `observe` not yet
+        ("n_pending", np.int64),  # live traces, or transitions that await their update
+        ("has_next_action", np.bool_),  # `action` is already drawn for the next step, in `state`
+        ("awaiting_observe", np.bool_),  # `act` has been called, and `observe` not yet
         ("padding", "S6"),  # to whole cache lines, which threads then never share
     ],
     align=True,
 )
-EPISODE_OFFSET = MIND.fields["lane"][1]  # type: ignore[index]
+EPISODE_OFFSET = AGENT_STATE.fields["lane"][1]  # type: ignore[index]
 
 
 class Fault(IntEnum):

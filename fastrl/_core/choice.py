@@ -5,13 +5,13 @@ import numpy as np
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import (
     count_bits,
-    either,
     entry_of,
     is_gpu,
     low_half,
     nth_bit,
     pick_of_eight,
     rounded_like,
+    select,
 )
 from fastrl._core.jit.row_scan import best_bits, bits_reaching, legal_bits, nan_bits, row_max
 from fastrl._core.jit.spans import Span, window
@@ -96,7 +96,7 @@ def epsilon_greedy_among(
 
     Exploring is a tie among all legal actions, so no branch depends on chance or on the values.
     """
-    candidates = either(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
+    candidates = select(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
     share = low_half(bits)
     if n_actions <= 8 and is_gpu():  # a warp reads constant memory one address at a time
         return pick_of_eight(candidates, share)
@@ -122,7 +122,7 @@ def _best_blocks(row: Span, mask: Span) -> tuple[float, int, int]:
     for start in range(0, len(row), 64):
         size = _block_size(row, start)
         best = row_max(window(row, start, size), window(mask, start, size))
-        first, stop = either(best > floor, start, first), either(best < floor, stop, start + size)
+        first, stop = select(best > floor, start, first), select(best < floor, stop, start + size)
         floor = best if best > floor else floor
     return floor, first, stop
 
@@ -135,7 +135,7 @@ def _pick_in_blocks(row: Span, mask: Span, floor: float, share: int, noted: Span
     skip, chosen = share * count >> 32, (0, 0, 0)
     for start in range(0, len(row), 64):
         candidates = _block(row, mask, floor, start, noted)
-        chosen = either(skip >= 0, (start, candidates, skip), chosen)
+        chosen = select(skip >= 0, (start, candidates, skip), chosen)
         skip -= count_bits(candidates)
     return chosen[0] + nth_bit(chosen[1], chosen[2])
 

@@ -53,7 +53,7 @@ def error_for(code: int, name: str, value: Any = None, size: Any = None) -> Exce
 # gives an ordinary exception in its own place.
 
 
-class Refused(ValueError):
+class InvalidInput(ValueError):
     """A `ValueError`, from a message and the values for its braces."""
 
     def __new__(cls, message: str, *values: Any) -> Any:
@@ -61,11 +61,11 @@ class Refused(ValueError):
 
 
 class KernelFault(ValueError):
-    """The error of `error_for`. `minds` is the address of an agent's, or 0."""
+    """The error of `error_for`. `agent_states` is the address of an agent's, or 0."""
 
-    def __new__(cls, minds: int, code: int, value: Any, size: int) -> Any:
-        name = "the agent" if minds else "the table"
-        return _raised(error_for(code, name, value, size), handle_owners.get(minds))
+    def __new__(cls, agent_states: int, code: int, value: Any, size: int) -> Any:
+        name = "the agent" if agent_states else "the table"
+        return _raised(error_for(code, name, value, size), handle_owners.get(agent_states))
 
 
 def _raised(error: Exception, agent: Any) -> Exception:

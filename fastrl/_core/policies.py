@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import is_legal
 from fastrl._core.jit.compiler import rule
-from fastrl._core.jit.intrinsics import times
+from fastrl._core.jit.intrinsics import mul_no_fma
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.row_scan import row_max
 from fastrl._core.jit.spans import Span
@@ -19,53 +19,55 @@ from fastrl._core.values.tables import Scratch, Table
 class Policy(Part):
     schedule: Constant
 
-    def choose(self, mind: Mind, table: Table, state: int, mask: Span) -> int:
+    def choose(self, agent: AgentState, table: Table, state: int, mask: Span) -> int:
         """Draw a legal action."""
         raise NotImplementedError
 
-    def expectation(self, mind: Mind, table: Table, state: int, mask: Span) -> float:
+    def expectation(self, agent: AgentState, table: Table, state: int, mask: Span) -> float:
         """Return the mean value of the action that `choose` would draw."""
         raise NotImplementedError
 
 
 class EpsilonGreedy(Policy):
-    def choose(self, mind: Mind, table: Table, state: int, mask: Span) -> int:
-        epsilon = self.schedule.value(mind, mind.exploration, state, 1)
-        return table.choose(mind, state, mask, epsilon, draw(mind))
+    def choose(self, agent: AgentState, table: Table, state: int, mask: Span) -> int:
+        epsilon = self.schedule.value(agent, agent.exploration, state, 1)
+        return table.choose(agent, state, mask, epsilon, draw(agent))
 
-    def expectation(self, mind: Mind, table: Table, state: int, mask: Span) -> float:
-        epsilon = self.schedule.value(mind, mind.exploration, state, 0)
-        mean = _legal_mean(table.row(mind, state), mask)
-        return times(1.0 - epsilon, table.best(mind, state, mask)) + times(epsilon, mean)
+    def expectation(self, agent: AgentState, table: Table, state: int, mask: Span) -> float:
+        epsilon = self.schedule.value(agent, agent.exploration, state, 0)
+        mean = _legal_mean(table.row(agent, state), mask)
+        return mul_no_fma(1.0 - epsilon, table.best(agent, state, mask)) + mul_no_fma(epsilon, mean)
 
 
 class Softmax(Policy):
     scratch: Scratch
 
-    def choose(self, mind: Mind, table: Table, state: int, mask: Span) -> int:
-        temperature = self.schedule.value(mind, mind.exploration, state, 1)
-        row = table.row(mind, state)
-        weights, total = self.weigh(mind, row, mask, temperature)
+    def choose(self, agent: AgentState, table: Table, state: int, mask: Span) -> int:
+        temperature = self.schedule.value(agent, agent.exploration, state, 1)
+        row = table.row(agent, state)
+        weights, total = self.weigh(agent, row, mask, temperature)
         # The running sum ends at `total`, which is above `mark`, and never passes it on a zero.
-        mark, running, action = uniform(mind) * total, 0.0, 0
+        mark, running, action = uniform(agent) * total, 0.0, 0
         for index in range(len(row) - 1):
             running += weights[index]
             action += running <= mark
         return action
 
-    def expectation(self, mind: Mind, table: Table, state: int, mask: Span) -> float:
-        temperature = self.schedule.value(mind, mind.exploration, state, 0)
-        row = table.row(mind, state)
-        weights, total = self.weigh(mind, row, mask, temperature)
+    def expectation(self, agent: AgentState, table: Table, state: int, mask: Span) -> float:
+        temperature = self.schedule.value(agent, agent.exploration, state, 0)
+        row = table.row(agent, state)
+        weights, total = self.weigh(agent, row, mask, temperature)
         mean = 0.0
         for action in range(len(row)):
             if weights[action] > 0.0:
                 mean += weights[action] / total * row[action]
         return mean
 
-    def weigh(self, mind: Mind, row: Span, mask: Span, temperature: float) -> tuple[Span, float]:
+    def weigh(
+        self, agent: AgentState, row: Span, mask: Span, temperature: float
+    ) -> tuple[Span, float]:
         """Weigh each action against the best, so nothing overflows and 0 degrees is greedy."""
-        weights = self.scratch.row(mind)
+        weights = self.scratch.row(agent)
         best, total = np.float64(row_max(row, mask)), 0.0
         for action in range(len(row)):
             gap = row[action] - best
@@ -91,4 +93,4 @@ def _legal_mean(row: Span, mask: Span) -> float:
             first + (row[action] if legal else 0.0),
         )
         count += legal
-    return times((first + second) + (third + fourth), 1.0 / count)
+    return mul_no_fma((first + second) + (third + fourth), 1.0 / count)

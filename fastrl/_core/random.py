@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import wide_product
 
@@ -13,45 +13,45 @@ _GOLDEN = uint64(0x9E3779B97F4A7C15)
 KEY_STEP = uint64(3 * int(_GOLDEN) % 2**64)
 
 
-def seed_streams(minds: Any, seeds: np.random.SeedSequence, streams: Any) -> None:
+def seed_streams(agent_states: Any, seeds: np.random.SeedSequence, streams: Any) -> None:
     """Start each mind on the stream that depends on `seeds` and its number in `streams` alone."""
     first = int(streams.min())
     words = np.random.PCG64(seeds).advance(3 * first).random_raw((streams.max() - first + 1, 3))
-    minds["rng_a"], minds["rng_b"], minds["rng_c"] = words[streams - first].T
-    minds["rng_counter"] = 1
+    agent_states["rng_a"], agent_states["rng_b"], agent_states["rng_c"] = words[streams - first].T
+    agent_states["rng_counter"] = 1
 
 
 @rule
-def draw(mind: Mind) -> uint64:
+def draw(agent: AgentState) -> uint64:
     """Return 64 random bits."""
-    b, c = mind.rng_b, mind.rng_c
-    bits = mind.rng_a + b + mind.rng_counter
-    mind.rng_counter += uint64(1)
-    mind.rng_a = b ^ (b >> uint64(11))
-    mind.rng_b = c + (c << uint64(3))
-    mind.rng_c = ((c << uint64(24)) | (c >> uint64(40))) + bits
+    b, c = agent.rng_b, agent.rng_c
+    bits = agent.rng_a + b + agent.rng_counter
+    agent.rng_counter += uint64(1)
+    agent.rng_a = b ^ (b >> uint64(11))
+    agent.rng_b = c + (c << uint64(3))
+    agent.rng_c = ((c << uint64(24)) | (c >> uint64(40))) + bits
     return bits
 
 
 @rule
-def uniform(mind: Mind) -> float:
+def uniform(agent: AgentState) -> float:
     """Return a number in [0, 1)."""
-    return float(np.int64(draw(mind) >> uint64(11))) * 2.0**-53
+    return float(np.int64(draw(agent) >> uint64(11))) * 2.0**-53
 
 
 @rule
-def below(mind: Mind, count: int) -> int:
+def below(agent: AgentState, count: int) -> int:
     """Return a whole number from 0 to `count` - 1."""
-    return wide_product(draw(mind), count)[0]
+    return wide_product(draw(agent), count)[0]
 
 
 @rule
-def restart(mind: Mind, key: uint64) -> uint64:
+def restart(agent: AgentState, key: uint64) -> uint64:
     """Start the stream that belongs to `key`, and return the next key."""
-    mind.rng_a = _split_mix(key + _GOLDEN)
-    mind.rng_b = _split_mix(key + uint64(2) * _GOLDEN)
-    mind.rng_c = _split_mix(key + KEY_STEP)
-    mind.rng_counter = 1
+    agent.rng_a = _split_mix(key + _GOLDEN)
+    agent.rng_b = _split_mix(key + uint64(2) * _GOLDEN)
+    agent.rng_c = _split_mix(key + KEY_STEP)
+    agent.rng_counter = 1
     return key + KEY_STEP
 
 

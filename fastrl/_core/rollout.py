@@ -7,13 +7,13 @@ import numpy as np
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Span
 
-Walker = Any
-"""One `WALKER` record, by reference."""
+Rollout = Any
+"""One `ROLLOUT` record, by reference."""
 
-WALKER = np.dtype(
+ROLLOUT = np.dtype(
     [
-        ("place", np.int64),  # the environment's own
-        ("luck", np.uint64),  # likewise
+        ("env_state", np.int64),  # the environment's own
+        ("random_bits", np.uint64),  # likewise
         ("stream", np.uint64),  # likewise
         ("state", np.int64),  # as the learner perceives it
         ("age", np.int64),  # steps into the episode
@@ -35,7 +35,7 @@ WALKER = np.dtype(
 )
 
 
-class Tally(Part):
+class EpisodeStats(Part):
     """A history being written. Its clock counts episodes or steps, and `edges` ends each point."""
 
     by_episodes: int
@@ -45,37 +45,41 @@ class Tally(Part):
     other_clock: Span
     rates: Span  # likewise, but only by steps: a point of whole episodes has returns / lengths
 
-    def within_point(self, walker: Walker, steps: int) -> int:
+    def within_point(self, rollout: Rollout, steps: int) -> int:
         """Return how many of these `steps` may be taken before the history needs the reward."""
-        if self.by_episodes or walker.point == len(self.edges):
+        if self.by_episodes or rollout.point == len(self.edges):
             return steps
-        left = self.edges[walker.point] - walker.steps - walker.age
+        left = self.edges[rollout.point] - rollout.steps - rollout.age
         return left if 0 < left < steps else steps
 
-    def add_episode(self, agent: int, walker: Walker, earned: float, length: int, now: int) -> None:
+    def add_episode(
+        self, agent: int, rollout: Rollout, earned: float, length: int, now: int
+    ) -> None:
         """Count an episode that ended when the clock reached `now`."""
-        self.close_points(agent, walker, now - 1)
-        walker.steps += length
-        walker.episodes += 1
-        walker.point_episodes += 1
-        walker.point_steps += length
-        walker.point_earned += earned
+        self.close_points(agent, rollout, now - 1)
+        rollout.steps += length
+        rollout.episodes += 1
+        rollout.point_episodes += 1
+        rollout.point_steps += length
+        rollout.point_earned += earned
 
-    def close_points(self, agent: int, walker: Walker, now: int) -> None:
+    def close_points(self, agent: int, rollout: Rollout, now: int) -> None:
         """Write out every point that has ended by `now`; NaN if no episode ended in it.
 
-        By steps, call this at each edge, with the open episode's reward in `walker.earned`.
+        By steps, call this at each edge, with the open episode's reward in `rollout.earned`.
         """
-        while walker.point < len(self.edges) and self.edges[walker.point] <= now:
-            index = agent * len(self.edges) + walker.point
-            self.returns[index] = walker.point_earned / walker.point_episodes
-            self.lengths[index] = walker.point_steps / walker.point_episodes
-            self.other_clock[index] = walker.steps if self.by_episodes else walker.episodes
+        while rollout.point < len(self.edges) and self.edges[rollout.point] <= now:
+            index = agent * len(self.edges) + rollout.point
+            self.returns[index] = rollout.point_earned / rollout.point_episodes
+            self.lengths[index] = rollout.point_steps / rollout.point_episodes
+            self.other_clock[index] = rollout.steps if self.by_episodes else rollout.episodes
             if not self.by_episodes:
-                steps = self.edges[walker.point]
-                if walker.point:
-                    steps -= self.edges[walker.point - 1]
-                self.rates[index] = (walker.point_earned + (walker.earned - walker.carried)) / steps
-                walker.carried = walker.earned
-            walker.point += 1
-            walker.point_episodes, walker.point_steps, walker.point_earned = 0, 0, 0.0
+                steps = self.edges[rollout.point]
+                if rollout.point:
+                    steps -= self.edges[rollout.point - 1]
+                self.rates[index] = (
+                    rollout.point_earned + (rollout.earned - rollout.carried)
+                ) / steps
+                rollout.carried = rollout.earned
+            rollout.point += 1
+            rollout.point_episodes, rollout.point_steps, rollout.point_earned = 0, 0, 0.0

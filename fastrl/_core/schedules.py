@@ -1,11 +1,11 @@
-"""How α, ε and the temperature change. Each agent's own numbers are in its `SETTING` records."""
+"""How α, ε and the temperature change. An agent's own numbers are in its `SCHEDULE_STATE`s."""
 
 from typing import Any
 
 import numpy as np
 
-from fastrl._core.agent_state import Mind
-from fastrl._core.jit.intrinsics import float_bits, times
+from fastrl._core.agent_state import AgentState
+from fastrl._core.jit.intrinsics import float_bits, mul_no_fma
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, prefetch_all
 
@@ -17,18 +17,18 @@ SETTLING_POWERS.flags.writeable = False
 
 
 class Constant(Part):
-    def value(self, mind: Mind, setting: Any, slot: int, visits: int) -> float:
+    def value(self, agent: AgentState, schedule: Any, slot: int, visits: int) -> float:
         """Return the value now, for a table's `slot` that gets `visits` more visits by this use."""
-        return setting.value
+        return schedule.value
 
-    def anticipate(self, mind: Mind, first: int, count: int) -> None:
+    def anticipate(self, agent: AgentState, first: int, count: int) -> None:
         """Start loading what `value` will need for these slots."""
 
-    def factors(self, setting: Any, value: float) -> tuple[float, float]:
+    def factors(self, schedule: Any, value: float) -> tuple[float, float]:
         """Split a value into a factor that is the slot's own, and one that holds for all slots."""
         return 1.0, value
 
-    def tick(self, setting: Any, episode_ended: bool) -> None:
+    def tick(self, schedule: Any, episode_ended: bool) -> None:
         """Move on after a step."""
 
 
@@ -37,22 +37,22 @@ class Linear(Constant):
 
     per_episode: Const
 
-    def tick(self, setting: Any, episode_ended: bool) -> None:
+    def tick(self, schedule: Any, episode_ended: bool) -> None:
         if episode_ended or not self.per_episode:
-            value = setting.value + setting.rate
-            value = value if value > setting.low else setting.low
-            setting.value = value if value < setting.high else setting.high
+            value = schedule.value + schedule.rate
+            value = value if value > schedule.low else schedule.low
+            schedule.value = value if value < schedule.high else schedule.high
 
 
 class Exponential(Constant):
     per_episode: Const
 
-    def tick(self, setting: Any, episode_ended: bool) -> None:
+    def tick(self, schedule: Any, episode_ended: bool) -> None:
         # One product a tick, where `pow` would cost more than the rest of the step. `high` is the
         # floor, or else a tiny number that keeps the value out of the slow subnormal range.
         if episode_ended or not self.per_episode:
-            value = times(setting.value, setting.rate)
-            setting.value = value if value > setting.high else setting.low
+            value = mul_no_fma(schedule.value, schedule.rate)
+            schedule.value = value if value > schedule.high else schedule.low
 
 
 class Visits(Constant):
@@ -60,17 +60,17 @@ class Visits(Constant):
     cells_per_slot: Const  # 1 to count pairs, or the number of actions to count states
     far: Const  # too large for the cache
 
-    def anticipate(self, mind: Mind, first: int, count: int) -> None:
+    def anticipate(self, agent: AgentState, first: int, count: int) -> None:
         if self.far:
-            prefetch_all(self.counts, mind.table + first, count, 8)
+            prefetch_all(self.counts, agent.table + first, count, 8)
 
-    def value(self, mind: Mind, setting: Any, slot: int, visits: int) -> float:
-        index = mind.table // self.cells_per_slot + slot
+    def value(self, agent: AgentState, schedule: Any, slot: int, visits: int) -> float:
+        index = agent.table // self.cells_per_slot + slot
         count = self.counts[index] + 1.0
         self.counts[index] += visits
-        return 1.0 / count if setting.rate == 1.0 else count**-setting.rate
+        return 1.0 / count if schedule.rate == 1.0 else count**-schedule.rate
 
-    def factors(self, setting: Any, value: float) -> tuple[float, float]:
+    def factors(self, schedule: Any, value: float) -> tuple[float, float]:
         return value, 1.0
 
 
@@ -83,12 +83,12 @@ class Settling(Visits):
 
     powers: Span
 
-    def value(self, mind: Mind, setting: Any, slot: int, visits: int) -> float:
-        count = self.counts[mind.table + slot]
-        self.counts[mind.table + slot] = count + np.float32(setting.rate)
+    def value(self, agent: AgentState, schedule: Any, slot: int, visits: int) -> float:
+        count = self.counts[agent.table + slot]
+        self.counts[agent.table + slot] = count + np.float32(schedule.rate)
         value = self.powers[float_bits(count) >> _DROPPED_BITS]
-        value = value if value > setting.low else setting.low
-        return value if value < setting.value else setting.value
+        value = value if value > schedule.low else schedule.low
+        return value if value < schedule.value else schedule.value
 
-    def factors(self, setting: Any, value: float) -> tuple[float, float]:
-        return (value, 1.0) if setting.rate else (1.0, value)
+    def factors(self, schedule: Any, value: float) -> tuple[float, float]:
+        return (value, 1.0) if schedule.rate else (1.0, value)

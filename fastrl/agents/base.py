@@ -17,9 +17,9 @@ from fastrl._core.learner import Learner
 from fastrl._core.random import seed_streams
 from fastrl.agents import saving
 from fastrl.agents.history import History
-from fastrl.agents.memory import AgentState, fixed
+from fastrl.agents.memory import AgentMemory, fixed
 from fastrl.backends import select
-from fastrl.backends.env_pool import Supply
+from fastrl.backends.env_pool import EnvPool
 from fastrl.backends.job import NO_LIMIT, Job, Length, length_of
 from fastrl.embedding._arguments import chosen
 from fastrl.envs.compile import spaces_of, time_limit_of
@@ -29,10 +29,18 @@ Made = TypeVar("Made")
 Backend = Literal["auto", "compiled", "python", "cuda"]
 
 ENDLESS_EPISODE = 10_000  # steps, where an env has no time limit
-_NEWBORN_ZEROS = "steps", "episodes", "state", "action", "backlog", "committed", "waiting"
+_RESET_FIELDS = (
+    "steps",
+    "episodes",
+    "state",
+    "action",
+    "n_pending",
+    "has_next_action",
+    "awaiting_observe",
+)
 
 
-class Agent(AgentState):
+class Agent(AgentMemory):
     """The verbs of all agents. With `n_agents`, each array gains a leading axis of that length."""
 
     _light, _longest_chunk = False, NO_LIMIT  # see `Job`
@@ -65,8 +73,8 @@ class Agent(AgentState):
         """Build an agent, with the constructor's options, for the spaces of a Gymnasium env, a
         vector env, an `MDP` or a `CompiledEnv`, or of what a function that makes envs returns.
         """
-        with Supply(env) as supply:
-            spaces = spaces_of(supply.first)
+        with EnvPool(env) as envs:
+            spaces = spaces_of(envs.first)
         return cls(*spaces, *arguments, **keywords)
 
     def learn(
@@ -95,9 +103,9 @@ class Agent(AgentState):
                 Returning True, and nothing else, stops the run.
         """
         length = length_of(steps, episodes, points)
-        with Supply(env, self._minds) as supply:
-            venue = self._venue(supply.first, backend)
-            return self._learn(supply, venue, length, threads, progress, callback)
+        with EnvPool(env, self._agent_states) as envs:
+            plan = self._plan(envs.first, backend)
+            return self._learn(envs, plan, length, threads, progress, callback)
 
     def evaluate(
         self,
@@ -116,30 +124,30 @@ class Agent(AgentState):
         """
         total = checks.count("episodes", episodes)
         asked = None if max_steps is None else checks.count("max_steps", max_steps)
-        minds = self._bystanders()
+        agent_states = self._evaluation_states()
         if seed is None:
-            minds["rng_counter"] ^= np.uint64(2**63)
+            agent_states["rng_counter"] ^= np.uint64(2**63)
         else:
             seeds = np.random.SeedSequence(checks.count("seed", seed, 0, 2**256), spawn_key=(1,))
-            seed_streams(minds, seeds, np.arange(self._count))
-            minds["steps"] = 0  # which count towards an env's seed
+            seed_streams(agent_states, seeds, np.arange(self._count))
+            agent_states["steps"] = 0  # which count towards an env's seed
 
-        with Supply(env, minds) as supply:
-            venue, length = self._venue(supply.first, backend), length_of(None, total, None)
-            own_limit = venue.compiled.time_limit if venue.compiled else time_limit_of(venue.env)
+        with EnvPool(env, agent_states) as envs:
+            plan, length = self._plan(envs.first, backend), length_of(None, total, None)
+            own_limit = plan.compiled.time_limit if plan.compiled else time_limit_of(plan.env)
             limit = asked or (NO_LIMIT if own_limit else ENDLESS_EPISODE)
-            job = self._job(minds, lambda _: self._greedy_in(venue), length, supply, threads)
+            job = self._job(agent_states, lambda _: self._greedy_in(plan), length, envs, threads)
             job.time_limit, job.evaluating = limit, True
-            with contextlib.closing(venue.runner(job)) as runner:
+            with contextlib.closing(plan.runner(job)) as runner:
                 runner.run_until(total)
-        if limit < (own_limit or NO_LIMIT) and (cut := job.walkers["cut"].sum()):
+        if limit < (own_limit or NO_LIMIT) and (cut := job.rollouts["cut"].sum()):
             warnings.warn(
                 f"{cut} of {total * self._count} episodes were cut after {limit} steps, so their "
                 "returns are partial; max_steps= sets this limit",
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return self._unbatched(job.tally.returns)
+        return self._unbatched(job.stats.returns)
 
     def predict(
         self, observation: Any, mask: ArrayLike | None = None, agents: ArrayLike | None = None
@@ -156,11 +164,11 @@ class Agent(AgentState):
 
         A table that they share is left alone unless `agents` is None.
         """
-        cohort = slice(None) if agents is None else chosen(agents, self._count)
+        indices = slice(None) if agents is None else chosen(agents, self._count)
         with self._exclusively():
-            for field in _NEWBORN_ZEROS:
-                self._minds[field][cohort] = 0
-            self._renew(cohort, fresh=False)
+            for field in _RESET_FIELDS:
+                self._agent_states[field][indices] = 0
+            self._renew(indices, fresh=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything needed to resume exactly. `fastrl.load` reads it back.
@@ -179,25 +187,25 @@ class Agent(AgentState):
 
     # What a subclass may change about a run.
 
-    def _scout(self, venue: select.Venue) -> Learner | None:
+    def _prefetcher(self, plan: select.RunPlan) -> Learner | None:
         return None
 
-    def _venue(self, env: Any, backend: str) -> select.Venue:
+    def _plan(self, env: Any, backend: str) -> select.RunPlan:
         masked = self._options["use_action_mask"]
         return select.choose(env, self._observations, self._actions, masked, backend)
 
-    def _learning_in(self, venue: select.Venue) -> None:
+    def _learning_in(self, plan: select.RunPlan) -> None:
         """Take note of where the agent is about to learn."""
 
-    def _greedy_in(self, venue: select.Venue) -> Learner:
+    def _greedy_in(self, plan: select.RunPlan) -> Learner:
         return self._greedy()
 
     # The rest is plumbing.
 
     def _learn(
         self,
-        supply: Supply,
-        venue: select.Venue,
+        envs: EnvPool,
+        plan: select.RunPlan,
         length: Length,
         threads: int | None,
         progress: bool,
@@ -206,7 +214,7 @@ class Agent(AgentState):
     ) -> History:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function (agent, history), got {callback!r}")
-        model = venue.compiled
+        model = plan.compiled
         if length.clock == "episodes" and model and not (model.can_terminate or model.time_limit):
             raise ValueError(
                 "episodes= would never be reached, as this env has no terminating outcome and no "
@@ -214,49 +222,51 @@ class Agent(AgentState):
             )
 
         with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
-            job = self._job(self._minds, self._learner, length, supply, threads)
-            job.report, job.scout = report, self._scout(venue)
+            job = self._job(self._agent_states, self._learner, length, envs, threads)
+            job.report, job.prefetcher = report, self._prefetcher(plan)
             job.in_order, job.python_policy = self._shares_table, python_policy
-            with contextlib.closing(venue.runner(job)) as runner:
-                self._learning_in(venue)
+            with contextlib.closing(plan.runner(job)) as runner:
+                self._learning_in(plan)
                 for point in range(length.points if callback is None else 1, length.points + 1):
-                    runner.run_until(int(job.tally.edges[point - 1]))
-                    history = self._history(job, point, venue)
+                    runner.run_until(int(job.stats.edges[point - 1]))
+                    history = self._history(job, point, plan)
                     answer = None if callback is None else callback(self, history)
                     if answer is True or answer is np.True_:
                         break
             if report:
-                report(job.tally.edges[point - 1])
+                report(job.stats.edges[point - 1])
         return history
 
-    def _job(self, minds: Any, learner: Any, length: Length, supply: Supply, threads: Any) -> Job:
+    def _job(
+        self, agent_states: Any, learner: Any, length: Length, envs: EnvPool, threads: Any
+    ) -> Job:
         def handle(learner: Learner) -> Handle:
-            return self._handle(learner, minds)
+            return self._handle(learner, agent_states)
 
         cores = select.thread_count(threads)
-        written = self._minds["steps"][0] or self._options.get("initial_q") is not None
+        written = self._agent_states["steps"][0] or self._options.get("initial_q") is not None
         unpaged = 0 if written else self._nbytes
         return Job(
             self._name,
-            minds,
+            agent_states,
             learner,
             handle,
             length,
-            supply,
+            envs,
             light=self._light,
             longest_chunk=self._longest_chunk,
             threads=cores,
             unpaged=unpaged,
         )
 
-    def _history(self, job: Job, points: int, venue: select.Venue) -> History:
-        tally, clock = job.tally, job.length.clock
+    def _history(self, job: Job, points: int, plan: select.RunPlan) -> History:
+        stats, clock = job.stats, job.length.clock
         returns, lengths, other = (
             self._unbatched(array)[..., :points]
-            for array in (tally.returns, tally.lengths, tally.other_clock)
+            for array in (stats.returns, stats.lengths, stats.other_clock)
         )
-        own = tally.edges[:points]
+        own = stats.edges[:points]
         own = np.broadcast_to(own, returns.shape) if self.n_agents else own
         steps, episodes = (own, other) if clock == "steps" else (other, own)
-        rates = None if job.by_episodes else self._unbatched(tally.rates)[..., :points]
-        return History(returns, lengths, steps, episodes, clock, venue.backend, venue.reason, rates)
+        rates = None if job.by_episodes else self._unbatched(stats.rates)[..., :points]
+        return History(returns, lengths, steps, episodes, clock, plan.backend, plan.reason, rates)

@@ -14,14 +14,14 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from fastrl._common import checks
-from fastrl._core.agent_state import MIND, aligned_zeros
-from fastrl._core.entry.handle import Handle, Indices, NoMasks, Vectors
+from fastrl._core.agent_state import AGENT_STATE, aligned_zeros
+from fastrl._core.entry.handle import Handle, Indices, MaskMemory, Vectors
 from fastrl._core.errors import handle_owners
 from fastrl._core.jit.parts import outlive, revoke
 from fastrl._core.learner import Learner
 from fastrl._core.random import seed_streams
 from fastrl.agents import options, schedules
-from fastrl.backends.job import Setting
+from fastrl.backends.job import Placement
 from fastrl.embedding._entries import Entries
 from fastrl.embedding._stepper import Stepper
 from fastrl.spaces.space import Space
@@ -51,7 +51,7 @@ class Block(NamedTuple):
 def scheduled(name: str, doc: str) -> Any:
     """Return the property of an option that takes a schedule, and may be assigned to."""
 
-    def assign(agent: "AgentState", value: Any) -> None:
+    def assign(agent: "AgentMemory", value: Any) -> None:
         agent._reschedule(name, value)
 
     return property(lambda agent: agent._options[name], assign, doc=doc)
@@ -60,7 +60,7 @@ def scheduled(name: str, doc: str) -> Any:
 def fixed(name: str) -> Any:
     """Return the property of an option that can be read but not changed."""
 
-    def confirm(agent: "AgentState", value: Any) -> None:
+    def confirm(agent: "AgentMemory", value: Any) -> None:
         given = getattr(agent, "_options", {})
         if name not in given or not np.array_equal(given[name], value):
             raise AttributeError(
@@ -70,7 +70,7 @@ def fixed(name: str) -> Any:
     return property(lambda agent: agent._options[name], confirm, doc=f"The option `{name}`.")
 
 
-class AgentState(Stepper):
+class AgentMemory(Stepper):
     """A subclass checks its options into `_options`, calls `_allocate` and then `_start`, and
     supplies `_learner`, `_greedy` and `_renew`.
     """
@@ -87,7 +87,7 @@ class AgentState(Stepper):
         seed: ArrayLike | None,
         use_action_mask: bool,
     ) -> None:
-        self._foreign = set(vars(self))  # what a user's subclass has set so far
+        self._subclass_attributes = set(vars(self))  # what a user's subclass has set so far
         name = self._name = type(self).__name__
         if n_agents is not None:
             n_agents = checks.count(f"{name}: n_agents", n_agents)
@@ -160,7 +160,7 @@ class AgentState(Stepper):
         """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code."""
         handle = self._lent_handle()
         outlive(handle)
-        handle_owners[self._minds.ctypes.data] = self
+        handle_owners[self._agent_states.ctypes.data] = self
         return handle
 
     @property
@@ -177,7 +177,7 @@ class AgentState(Stepper):
 
     # What a subclass supplies.
 
-    def _learner(self, setting: Setting) -> Learner:
+    def _learner(self, placement: Placement) -> Learner:
         """Return the algorithm, over this agent's memory."""
         raise NotImplementedError
 
@@ -199,25 +199,25 @@ class AgentState(Stepper):
     def _change_kind(self, name: str, new: Any) -> None:
         """Get the memory ready for another kind of schedule."""
 
-    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
+    def _field_bounds(self) -> dict[str, tuple[int, int]]:
         """Return the values that rules can safely find in a mind's fields, for loading."""
         return {"action": (0, self._actions.size - 1)}
 
-    def _keepsakes(self) -> dict[str, Any]:
+    def _extra_arrays(self) -> dict[str, Any]:
         """Return arrays to save besides `_memory`, which an agent may or may not have."""
         return {}
 
-    def _take_keepsakes(self, arrays: dict[str, Any]) -> None:
-        """Check and adopt what `_keepsakes` gave, from among a file's arrays."""
+    def _take_extra_arrays(self, arrays: dict[str, Any]) -> None:
+        """Check and adopt what `_extra_arrays` gave, from among a file's arrays."""
 
-    def _seen_masks(self) -> NoMasks:
-        return NoMasks()
+    def _seen_masks(self) -> MaskMemory:
+        return MaskMemory()
 
     # What a subclass calls.
 
     def _allocate(self, blocks: dict[str, Block]) -> None:
         """Make the minds, and the arrays of `_memory`, which are what is saved."""
-        size = sum(each.nbytes for each in blocks.values()) + self._count * MIND.itemsize
+        size = sum(each.nbytes for each in blocks.values()) + self._count * AGENT_STATE.itemsize
         if size > self._byte_limit:
             raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
         crowd = f" with n_agents={self._count:,}" if self.n_agents else ""
@@ -226,26 +226,26 @@ class AgentState(Stepper):
         self._memory = {
             name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
         }
-        self._minds = minds = aligned_zeros((self._count,), MIND)
-        minds["agent"] = minds["lane"] = np.arange(self._count)
-        minds["gamma"] = self.gamma
+        self._agent_states = agent_states = aligned_zeros((self._count,), AGENT_STATE)
+        agent_states["index"] = agent_states["lane"] = np.arange(self._count)
+        agent_states["gamma"] = self.gamma
 
     def _start(self, streams: Any = None) -> None:
         """Seed the agents, give them their initial values, and connect `act` and `observe`."""
         if isinstance(self.seed, list):
             for index, seed in enumerate(self.seed):
-                one = self._minds[index : index + 1]
+                one = self._agent_states[index : index + 1]
                 seed_streams(one, np.random.SeedSequence(seed), np.zeros(1, int))
         else:
             streams = np.arange(self._count) if streams is None else streams
-            seed_streams(self._minds, np.random.SeedSequence(self.seed), streams)
+            seed_streams(self._agent_states, np.random.SeedSequence(self.seed), streams)
         self._renew(slice(None), fresh=True)
         self._rebuild()
-        self._own = {*vars(self), "_own", "_predictor", "_byte_limit"} - self._foreign
+        self._own = {*vars(self), "_own", "_predictor", "_byte_limit"} - self._subclass_attributes
 
     def _rebuild(self) -> None:
         """Connect `act`, `observe` and `predict` to the learner as it now is."""
-        self._plug(self, self._handle(self._learner(Setting()), self._minds))
+        self._plug(self, self._handle(self._learner(Placement()), self._agent_states))
         vars(self).pop("_predictor", None)
 
     def _memory_with(self, blocks: dict[str, Block]) -> dict[str, Any]:
@@ -277,38 +277,38 @@ class AgentState(Stepper):
         self._options[name] = new
         self._install(name)
         while self._handles and not readable:
-            revoke(self._handles.pop(), "minds")  # its rule would misread the new numbers
+            revoke(self._handles.pop(), "agent_states")  # its rule would misread the new numbers
         if not same_rule:
             self._rebuild()
 
     @cached_property
     def _predictor(self) -> Stepper:
-        return self._plug(Stepper(), self._handle(self._greedy(), self._bystanders()))
+        return self._plug(Stepper(), self._handle(self._greedy(), self._evaluation_states()))
 
     def _plug(self, stepper: Stepper, handle: Handle) -> Stepper:
         entries = Entries(handle, self._name)
         stepper._connect(entries, self._observations, self._actions, self.n_agents is None)
         return stepper
 
-    def _handle(self, learner: Learner, minds: Any) -> Handle:
+    def _handle(self, learner: Learner, agent_states: Any) -> Handle:
         space = self._observations
         kind = Vectors(space.n_inputs) if space.as_vector else Indices(space.size)
-        seen = self._seen_masks() if minds is self._minds else NoMasks()
-        return Handle(learner, kind, seen, minds, self._actions.size)
+        seen = self._seen_masks() if agent_states is self._agent_states else MaskMemory()
+        return Handle(learner, kind, seen, agent_states, self._actions.size)
 
-    def _bystanders(self) -> Any:
+    def _evaluation_states(self) -> Any:
         """Return copies of the minds, for play that leaves no mark."""
         self._raise_dropped_error()
-        minds = aligned_zeros((self._count,), MIND)
-        minds.view(np.uint8)[:] = self._minds.view(np.uint8)
-        return minds
+        agent_states = aligned_zeros((self._count,), AGENT_STATE)
+        agent_states.view(np.uint8)[:] = self._agent_states.view(np.uint8)
+        return agent_states
 
     def _unbatched(self, array: Any) -> Any:
         self._raise_dropped_error()
         return array if self.n_agents else array[0]
 
     def _clock(self, name: str) -> Any:
-        counts = self._unbatched(self._minds[name])
+        counts = self._unbatched(self._agent_states[name])
         return counts.copy() if self.n_agents else int(counts)
 
     def _lent_handle(self) -> Handle:

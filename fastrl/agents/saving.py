@@ -14,10 +14,18 @@ if TYPE_CHECKING:
 KIND, VERSION = "fastrl agent", 1
 CLASSES: dict[str, Any] = {}  # the only ones that a file can name
 
-_SAVED_OF_A_MIND = (
-    *("rng_a", "rng_b", "rng_c", "rng_counter", "steps", "episodes", "alpha", "exploration"),
-    *("state", "action", "backlog", "committed", "waiting"),
-)
+# The fields of an agent's state that are saved, and their names in the file format.
+_SAVED_FIELDS = {
+    field: f"mind_{field}"
+    for field in (
+        *("rng_a", "rng_b", "rng_c", "rng_counter", "steps", "episodes", "alpha", "exploration"),
+        *("state", "action"),
+    )
+} | {
+    "n_pending": "mind_backlog",
+    "has_next_action": "mind_committed",
+    "awaiting_observe": "mind_waiting",
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -49,12 +57,12 @@ def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
         "options": {name: encode(value, arrays) for name, value in agent._options.items()},
         "shared_table": agent._shares_table,
     }
-    return header, arrays | rows(agent) | agent._keepsakes()
+    return header, arrays | rows(agent) | agent._extra_arrays()
 
 
 def rows(agent: "Agent") -> dict[str, Any]:
     """Return the arrays whose first axis runs over the agents, or over their tables."""
-    return {f"mind_{field}": agent._minds[field] for field in _SAVED_OF_A_MIND} | agent._memory
+    return {key: agent._agent_states[field] for field, key in _SAVED_FIELDS.items()} | agent._memory
 
 
 def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent":
@@ -76,11 +84,11 @@ def fill(agent: "Agent", arrays: dict[str, Any]) -> None:
     for name, target in agent._memory.items():
         block = agent._blocks.get(name)
         _fill(name, target, arrays[name], block.bounds if block else None)
-    bounds = {"steps": (0, 2**62), "episodes": (0, 2**62), "backlog": (0, 2**62)}
-    bounds |= agent._mind_bounds()
-    for field in _SAVED_OF_A_MIND:
-        _fill(field, agent._minds[field], arrays[f"mind_{field}"], bounds.get(field))
-    agent._take_keepsakes(arrays)
+    bounds = {"steps": (0, 2**62), "episodes": (0, 2**62), "n_pending": (0, 2**62)}
+    bounds |= agent._field_bounds()
+    for field, key in _SAVED_FIELDS.items():
+        _fill(field, agent._agent_states[field], arrays[key], bounds.get(field))
+    agent._take_extra_arrays(arrays)
 
 
 def _fill(name: str, target: Any, source: Any, bounds: tuple[float, float] | None) -> None:

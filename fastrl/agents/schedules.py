@@ -111,7 +111,7 @@ def checked(owner: str, name: str, value: Any, n_agents: int | None) -> Any:
     return value
 
 
-def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> None:
+def install(value: Any, agent_states: Any, field: str, agents: Any = slice(None)) -> None:
     """Write the numbers of a schedule into some minds, as of the time that those have reached."""
     given = (
         value._numbers()
@@ -130,18 +130,18 @@ def install(value: Any, minds: Any, field: str, agents: Any = slice(None)) -> No
             np.minimum(start, end),
             np.maximum(start, end),
         )
-        now = np.clip(start + rate * minds[clock][agents], low, high)
+        now = np.clip(start + rate * agent_states[clock][agents], low, high)
         numbers = {"value": now, "rate": rate, "low": low, "high": high}
     elif isinstance(value, Exponential):
         decay, floor = numbers["decay"], numbers["floor"]
-        now = np.maximum(numbers["start"] * decay ** minds[f"{value.per}s"][agents], floor)
+        now = np.maximum(numbers["start"] * decay ** agent_states[f"{value.per}s"][agents], floor)
         numbers = {"value": now, "rate": decay, "low": floor, "high": np.maximum(floor, _TINY)}
     elif isinstance(value, Visits):
         numbers = {"rate": numbers["power"]}
     elif isinstance(value, Settling):
         numbers = {"value": numbers["start"], "rate": 1 / numbers["scale"], "low": 0}
     for name, number in numbers.items():
-        minds[field][name][agents] = number
+        agent_states[field][name][agents] = number
 
 
 def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:

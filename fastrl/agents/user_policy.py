@@ -12,18 +12,18 @@ from numba.extending import is_jitted
 from fastrl._core import user_policy
 from fastrl._core.jit.calls import entry_of
 from fastrl.embedding._network_batch import Callback
-from fastrl.spaces.network_inputs import Reading
+from fastrl.spaces.network_inputs import InputLayout
 from fastrl.spaces.space import Space
 
 
 class GivenPolicy:
     """An `@njit` policy is called directly if `fused`, and any other through the interpreter."""
 
-    def __init__(self, policy: Any, reading: Reading, actions: Space, fused: bool) -> None:
+    def __init__(self, policy: Any, layout: InputLayout, actions: Space, fused: bool) -> None:
         self._actions, self._refused = actions, np.zeros(2)
-        self._callback = Callback(policy, _rebuilder(reading), reading.space.n_inputs, actions)
-        form = _form(reading.space.gym)
-        fused = fused and reading.space.n_inputs <= user_policy.MOST_NUMBERS
+        self._callback = Callback(policy, _rebuilder(layout), layout.space.n_inputs, actions)
+        form = _form(layout.space.gym)
+        fused = fused and layout.space.n_inputs <= user_policy.MOST_NUMBERS
         self.is_compiled = bool(
             fused and is_jitted(policy) and form and isinstance(actions.gym, spaces.Discrete)
         )
@@ -34,7 +34,7 @@ class GivenPolicy:
             self._adapter = user_policy.adapter(policy, *form, int(actions.gym.start))
         except NumbaError as error:
             raise TypeError(
-                f"policy must take an observation of {reading.space.gym} and return an action, "
+                f"policy must take an observation of {layout.space.gym} and return an action, "
                 f"but Numba cannot compile it so:\n{error}"
             ) from None
         self.fields = entry_of(self._adapter), 0, self._refused
@@ -58,7 +58,7 @@ class GivenPolicy:
 
 
 def _form(space: Any) -> tuple[Any, ...]:
-    """Describe an observation for `user_policy.adapter`, or return nothing if it cannot build one."""
+    """Describe an observation for `user_policy.adapter`, if that can build one."""
     if isinstance(space, spaces.Discrete):
         return "number", (), np.int64
     if isinstance(space, spaces.Tuple) and all(isinstance(s, spaces.Discrete) for s in space):
@@ -68,9 +68,9 @@ def _form(space: Any) -> tuple[Any, ...]:
     return ()
 
 
-def _rebuilder(reading: Reading) -> Callable[[Any], Any]:
+def _rebuilder(layout: InputLayout) -> Callable[[Any], Any]:
     """Return a function from an observation's numbers to the observation."""
-    space = reading.space.gym
+    space = layout.space.gym
     match _form(space):
         case "number", *_:
             return lambda numbers: int(numbers[0])
@@ -81,7 +81,7 @@ def _rebuilder(reading: Reading) -> Callable[[Any], Any]:
 
     def rebuild(numbers: Any) -> Any:
         values = numbers.astype(object)
-        values[reading.whole] = numbers[reading.whole].astype(np.int64)
-        return reading.space.unflatten(values)
+        values[layout.whole] = numbers[layout.whole].astype(np.int64)
+        return layout.space.unflatten(values)
 
     return rebuild

@@ -1,29 +1,31 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastrl._core.entry.handle import Ledger
+from fastrl._core.entry.handle import StatsHandle
 from fastrl.embedding._entries import Entries
 from fastrl.spaces.space import Space
 
-class Player:
+class EnvLoop:
     def __init__(
         self,
         entries: Entries,
         observations: Space,
         actions: Space,
-        ledger: Ledger,
+        stats_handle: StatsHandle,
         total: int,
         time_limit: int,
         masked: bool,
     ) -> None: ...
 
-class Seat:
+class EnvState:
     def __init__(self, env: Any, seed: int) -> None: ...
 
-class SinglePlayer(Player):
-    def play(self, agent: int, seat: Seat, stop: int, report: Callable[[float], None]) -> None: ...
+class SingleEnvLoop(EnvLoop):
+    def play(
+        self, agent: int, worker_slot: EnvState, stop: int, report: Callable[[float], None]
+    ) -> None: ...
 
-class VectorPlayer(Player):
+class VectorEnvLoop(EnvLoop):
     def start(self, env: Any, lanes: int, autoreset: str, in_rounds: bool, seed: Any) -> None: ...
     def play(self, stop: int, report: Callable[[float], None]) -> None: ...
     def wind_up(self) -> None: ...

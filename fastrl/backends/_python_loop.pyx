@@ -15,7 +15,7 @@ from fastrl.spaces._reader cimport Reader
 import numpy as np
 
 from fastrl._core.entry import handle
-from fastrl._core.agent_state import EPISODE_OFFSET, MIND
+from fastrl._core.agent_state import EPISODE_OFFSET, AGENT_STATE
 
 cnp.import_array()
 
@@ -24,50 +24,50 @@ ctypedef int64_t (*record_t)(void *, int64_t, int64_t, double, int64_t, int64_t)
 cdef double REPORT_SECONDS = 0.1
 
 
-cdef class Player:
+cdef class EnvLoop:
     """What both loops share: the agents' clocks, the history, and reports of progress."""
 
     cdef Entries entries
     cdef Reader reader
     cdef Decoder decoder
-    cdef object ledger
+    cdef object stats_handle
     cdef record_t record
-    cdef void *ledger_address
+    cdef void *stats_address
     cdef bint by_episodes, masked
     cdef int64_t total, time_limit
     cdef int64_t[::1] clocks, points
     cdef const int64_t[::1] edges
     cdef double next_report
-    cdef size_t breaths
+    cdef size_t polls
 
-    def __init__(self, Entries entries, Reader observations, actions, ledger, total, time_limit,
+    def __init__(self, Entries entries, Reader observations, actions, stats_handle, total, time_limit,
                  masked):
         self.entries, self.reader = entries, observations
-        self.decoder, self.ledger = Decoder(actions), ledger
+        self.decoder, self.stats_handle = Decoder(actions), stats_handle
         self.next_report = monotonic() + REPORT_SECONDS
-        self.record = <record_t> <intptr_t> handle.record_address(ledger)
-        self.ledger_address = <void *> <intptr_t> ledger.address
-        self.by_episodes, self.total = ledger.tally.by_episodes, total
+        self.record = <record_t> <intptr_t> handle.record_address(stats_handle)
+        self.stats_address = <void *> <intptr_t> stats_handle.address
+        self.by_episodes, self.total = stats_handle.stats.by_episodes, total
         self.time_limit, self.masked = time_limit, masked
-        self.clocks = np.zeros(len(ledger.walkers), np.int64)
-        self.points, self.edges = np.zeros_like(self.clocks), ledger.tally.edges
+        self.clocks = np.zeros(len(stats_handle.rollouts), np.int64)
+        self.points, self.edges = np.zeros_like(self.clocks), stats_handle.stats.edges
 
     cdef inline bint count(self, Py_ssize_t agent, bint ended, double earned, int64_t age,
                            bint cut) noexcept:
         """Count a step, and say whether it ends a point."""
         self.clocks[agent] += ended or not self.by_episodes
         if ended:
-            self.record(self.ledger_address, agent, self.clocks[agent], earned, age, cut)
+            self.record(self.stats_address, agent, self.clocks[agent], earned, age, cut)
         return self.clocks[agent] == self.edges[self.points[agent]]
 
     cdef inline void close_point(self, Py_ssize_t agent, double unfinished) noexcept:
         """`unfinished` is the reward of the agent's episodes that are under way."""
-        self.record(self.ledger_address, agent, self.clocks[agent], unfinished, 0, 0)
+        self.record(self.stats_address, agent, self.clocks[agent], unfinished, 0, 0)
         self.points[agent] += 1
 
-    cdef inline int breathe(self, report) except -1:
-        self.breaths += 1
-        if self.breaths % 16 == 0:  # an env in Python checks for itself, but one in C may not
+    cdef inline int poll_signals(self, report) except -1:
+        self.polls += 1
+        if self.polls % 16 == 0:  # an env in Python checks for itself, but one in C may not
             PyErr_CheckSignals()
         if monotonic() > self.next_report:
             report(np.mean(self.clocks))
@@ -103,7 +103,7 @@ cdef inline tuple _from_step(result):
 
 
 @cython.final
-cdef class Seat:
+cdef class EnvState:
     """An agent's env, and where the agent stands in it. `seed` is for the first reset."""
 
     cdef object env, seed, mask
@@ -116,47 +116,47 @@ cdef class Seat:
 
 
 @cython.final
-cdef class SinglePlayer(Player):
+cdef class SingleEnvLoop(EnvLoop):
     """An env for each agent."""
 
-    def play(self, Py_ssize_t agent, Seat seat, int64_t stop, report):
+    def play(self, Py_ssize_t agent, EnvState worker_slot, int64_t stop, report):
         """Step one agent until its clock reaches `stop`."""
         cdef bint terminated, truncated, cut, due
         cdef double reward
         cdef int64_t action
         cdef tuple result
-        if seat.vector is None:
-            seat.vector = np.zeros(self.reader.n_inputs)
-        cdef double *vector = <double *> seat.vector.data
-        step, reset = seat.env.step, seat.env.reset
+        if worker_slot.vector is None:
+            worker_slot.vector = np.zeros(self.reader.n_inputs)
+        cdef double *vector = <double *> worker_slot.vector.data
+        step, reset = worker_slot.env.step, worker_slot.env.reset
         while self.clocks[agent] < stop:
-            if seat.age == 0:
-                result = _from_reset(reset() if seat.seed is None else reset(seed=seat.seed))
-                self.look(seat, result[0], result[1])
-                seat.seed = None
-            action = self.entries.act(agent, seat.row, vector, mask_row(seat.mask, 0))
+            if worker_slot.age == 0:
+                result = _from_reset(reset() if worker_slot.seed is None else reset(seed=worker_slot.seed))
+                self.look(worker_slot, result[0], result[1])
+                worker_slot.seed = None
+            action = self.entries.act(agent, worker_slot.row, vector, mask_row(worker_slot.mask, 0))
             result = _from_step(step(self.decoder.decode(action)))
             reward, terminated = read_reward(result[1]), read_flag("terminated", result[2])
             truncated = read_flag("truncated", result[3])
-            self.look(seat, result[0], result[4])
-            seat.age, seat.earned = seat.age + 1, seat.earned + reward
-            cut = seat.age == self.time_limit and not (terminated or truncated)
+            self.look(worker_slot, result[0], result[4])
+            worker_slot.age, worker_slot.earned = worker_slot.age + 1, worker_slot.earned + reward
+            cut = worker_slot.age == self.time_limit and not (terminated or truncated)
             truncated |= cut
             self.entries.observe(
-                agent, seat.row, vector, reward, terminated, truncated, mask_row(seat.mask, 0))
-            due = self.count(agent, terminated or truncated, seat.earned, seat.age, cut)
+                agent, worker_slot.row, vector, reward, terminated, truncated, mask_row(worker_slot.mask, 0))
+            due = self.count(agent, terminated or truncated, worker_slot.earned, worker_slot.age, cut)
             if terminated or truncated:
-                seat.age, seat.earned = 0, 0.0
+                worker_slot.age, worker_slot.earned = 0, 0.0
             if due:
-                self.close_point(agent, seat.earned)
-            self.breathe(report)
-        if seat.mask is not None:
-            seat.mask = seat.mask.copy()  # other envs may write into the same array
+                self.close_point(agent, worker_slot.earned)
+            self.poll_signals(report)
+        if worker_slot.mask is not None:
+            worker_slot.mask = worker_slot.mask.copy()  # other envs may write into the same array
 
-    cdef inline int look(self, Seat seat, observation, info) except -1:
-        seat.row = self.reader.read(observation, <double *> seat.vector.data)
+    cdef inline int look(self, EnvState worker_slot, observation, info) except -1:
+        worker_slot.row = self.reader.read(observation, <double *> worker_slot.vector.data)
         if self.masked:
-            seat.mask = self.entries.read_mask(self.mask_in(info))
+            worker_slot.mask = self.entries.read_mask(self.mask_in(info))
         return 0
 
 
@@ -164,7 +164,7 @@ cdef struct Episode:  # the end of a mind
     int64_t words[5]
 
 
-assert sizeof(Episode) == MIND.itemsize - EPISODE_OFFSET
+assert sizeof(Episode) == AGENT_STATE.itemsize - EPISODE_OFFSET
 
 
 cdef enum:
@@ -174,7 +174,7 @@ cdef enum:
 
 
 @cython.final
-cdef class VectorPlayer(Player):
+cdef class VectorEnvLoop(EnvLoop):
     """A vector env: one sub-env for each agent of a population, or all of them for a lone agent.
 
     With `in_rounds`, each sub-env plays one episode and then all are reset together. That keeps
@@ -184,7 +184,7 @@ cdef class VectorPlayer(Player):
     cdef Py_ssize_t lanes, episode_offset
     cdef bint lone, in_rounds
     cdef str autoreset
-    cdef cnp.ndarray episodes, minds, rows, vectors
+    cdef cnp.ndarray episodes, agent_states, rows, vectors
     cdef object env, masks
     cdef int64_t[::1] ages
     cdef double[::1] earned
@@ -192,8 +192,8 @@ cdef class VectorPlayer(Player):
 
     def start(self, env, Py_ssize_t lanes, str autoreset, bint in_rounds, seed):
         self.env, self.lanes, self.autoreset, self.in_rounds = env, lanes, autoreset, in_rounds
-        self.minds, self.lone = self.entries.handle.minds, self.clocks.shape[0] == 1
-        self.episodes = np.zeros(lanes, MIND)
+        self.agent_states, self.lone = self.entries.handle.agent_states, self.clocks.shape[0] == 1
+        self.episodes = np.zeros(lanes, AGENT_STATE)
         self.episodes["lane"] = np.arange(lanes)
         self.episode_offset = EPISODE_OFFSET
         self.ages, self.earned = np.zeros(lanes, np.int64), np.zeros(lanes)
@@ -226,15 +226,15 @@ cdef class VectorPlayer(Player):
         """Return the lane's agent, with that lane's episode in its mind."""
         if not self.lone:
             return lane
-        self.episode(self.minds, 0)[0] = self.episode(self.episodes, lane)[0]
+        self.episode(self.agent_states, 0)[0] = self.episode(self.episodes, lane)[0]
         return 0
 
     cdef inline void leave(self, Py_ssize_t lane) noexcept:
         if self.lone:
-            self.episode(self.episodes, lane)[0] = self.episode(self.minds, 0)[0]
+            self.episode(self.episodes, lane)[0] = self.episode(self.agent_states, 0)[0]
 
-    cdef inline Episode *episode(self, cnp.ndarray minds, Py_ssize_t index) noexcept:
-        return <Episode *> (minds.data + index * minds.strides[0] + self.episode_offset)
+    cdef inline Episode *episode(self, cnp.ndarray agent_states, Py_ssize_t index) noexcept:
+        return <Episode *> (agent_states.data + index * agent_states.strides[0] + self.episode_offset)
 
     def play(self, int64_t stop, report):
         """Step until every agent's clock has reached `stop`."""
@@ -242,7 +242,7 @@ cdef class VectorPlayer(Player):
         while agent < self.clocks.shape[0]:
             if self.clocks[agent] < stop:
                 self.take_step()
-                self.breathe(report)
+                self.poll_signals(report)
             else:
                 agent += 1
 

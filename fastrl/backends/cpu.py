@@ -11,9 +11,9 @@ from numba import int64
 from fastrl._core.jit.compiler import compiled
 from fastrl._core.loop import Run, advance
 from fastrl.backends.global_random import Generators, key_of, spaces_in
-from fastrl.backends.job import NO_LIMIT, Job, Setting, steps_taken
+from fastrl.backends.job import NO_LIMIT, Job, Placement, steps_taken
 from fastrl.backends.prefetch import Scouting
-from fastrl.envs.native import Compiled
+from fastrl.envs.native import NativeEnv
 
 CHUNK_SECONDS = 0.025
 _LANES = 8
@@ -31,18 +31,18 @@ class Pace:
         self.steps = int(min(8 * self.steps, steps * self._seconds / max(seconds, 1e-7))) + 1
 
 
-def build_run(job: Job, env: Compiled, setting: Setting, lanes: int, on_copies: bool) -> Run:
+def build_run(job: Job, env: NativeEnv, placement: Placement, lanes: int, on_copies: bool) -> Run:
     """Put the loop together."""
     limits = min(job.time_limit, env.time_limit or NO_LIMIT), -1 if job.by_episodes else job.total
-    parts = job.learner(setting), env.build(len(job.minds)), job.tally
-    return Run(*parts, job.minds, job.walkers, *limits, lanes, on_copies)
+    parts = job.learner(placement), env.build(len(job.agent_states)), job.stats
+    return Run(*parts, job.agent_states, job.rollouts, *limits, lanes, on_copies)
 
 
-class Fused:
+class OnCpu:
     """Threads take blocks of agents from a queue, and put each back after a chunk of steps."""
 
-    def __init__(self, job: Job, env: Compiled) -> None:
-        self._job, n_agents = job, len(job.minds)
+    def __init__(self, job: Job, env: NativeEnv) -> None:
+        self._job, n_agents = job, len(job.agent_states)
         quick = job.light and not env.users_code
         threads = 1 if job.in_order or job.python_policy else min(job.threads, n_agents)
         if quick and not job.by_episodes:
@@ -61,15 +61,15 @@ class Fused:
         self._threads = min(threads, len(self._blocks))
 
         steps = NO_LIMIT if job.by_episodes else job.total
-        setting = Setting(None, self._threads if lanes == 1 else 0, steps, env.action_mask)
+        placement = Placement(None, self._threads if lanes == 1 else 0, steps, env.action_mask)
         # An exception from a user's code would skip the copying back.
-        self._run = build_run(job, env, setting, lanes, lanes > 0 and not env.users_code)
+        self._run = build_run(job, env, placement, lanes, lanes > 0 and not env.users_code)
         self._advance = compiled(advance, (self._run._numba_type_, *[int64] * 5)).entry_point
         self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
         if job.python_policy:
             self._advance = _with_generators(self._advance, job)
         self._stopped = threading.Event()
-        scouted = env.foreseeable and n_agents == 1 and job.scout is not None
+        scouted = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
         self._scouts = Scouting(job, self._run) if scouted else None
 
     def run_until(self, stop: int) -> None:
@@ -101,14 +101,14 @@ class Fused:
                     self._report()
         except BaseException:
             self._stopped.set()
-            self._job.minds["fault"] = 0
+            self._job.agent_states["fault"] = 0
             raise
 
     def _advance_block(self, worker: int, first: int, last: int, stop: int) -> bool:
         """Do one chunk, and say whether the block needs more."""
         job, pace, size = self._job, self._paces[worker], last - first
         steps, left = max(1, min(pace.steps, job.longest_chunk) // size), NO_LIMIT
-        before = steps_taken(job.walkers[first:last])
+        before = steps_taken(job.rollouts[first:last])
         if not job.by_episodes:
             left = stop - before // size
         episodes, steps = stop if job.by_episodes else NO_LIMIT, min(steps, left)
@@ -122,8 +122,8 @@ class Fused:
         if playing < 0:
             raise job.failure(playing)
         more = playing > 0 and steps < left
-        if more or size < len(job.minds):
-            taken = steps_taken(job.walkers[first:last]) - before
+        if more or size < len(job.agent_states):
+            taken = steps_taken(job.rollouts[first:last]) - before
             pace.adapt(taken, seconds)
             if self._scouts:
                 pace.steps = self._scouts.judge(taken, seconds, pace.steps)
@@ -131,17 +131,17 @@ class Fused:
 
     def _report(self) -> None:
         if self._job.report:
-            sample = self._job.walkers[:: 1 + len(self._job.walkers) // 1000]
+            sample = self._job.rollouts[:: 1 + len(self._job.rollouts) // 1000]
             self._job.report(self._job.mean_clock(sample))
 
 
 def _with_generators(advance_one: Callable[..., int], job: Job) -> Callable[..., int]:
-    spaces = spaces_in(job.supply.first)
-    generators = [Generators(key_of(mind), spaces) for mind in job.minds]
+    spaces = spaces_in(job.envs.first)
+    generators = [Generators(key_of(agent), spaces) for agent in job.agent_states]
 
-    def advance(run: Run, worker: int, agent: int, *rest: int) -> int:
-        with generators[agent]:
-            return advance_one(run, worker, agent, *rest)
+    def advance(run: Run, worker: int, agent_index: int, *rest: int) -> int:
+        with generators[agent_index]:
+            return advance_one(run, worker, agent_index, *rest)
 
     return advance
 

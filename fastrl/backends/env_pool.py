@@ -20,20 +20,20 @@ class _Calls(threading.local):
 _calls = _Calls()
 
 
-class Supply:
+class EnvPool:
     """A context manager, which closes the envs that a function made.
 
     A copy is not closed, as what it would release, such as a folder, is the original's too.
     """
 
-    def __init__(self, env: Any, minds: Any = None) -> None:
+    def __init__(self, env: Any, agent_states: Any = None) -> None:
         self._makes = is_factory(env)
         self._make: Callable[[], Any] = maker_of(env) if self._makes else lambda: env
         self._open: dict[int, tuple[Any, set[int]]] = {}  # by agent, with the ids of its layers
         self.first = env
         if self._makes:
             try:
-                self.first = self._made(0, 0 if minds is None else key_of(minds[0]))
+                self.first = self._made(0, 0 if agent_states is None else key_of(agent_states[0]))
             finally:
                 _end_turn()
 

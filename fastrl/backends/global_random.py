@@ -24,10 +24,10 @@ _TWISTER = np.random.MT19937(0)
 _TWISTER_BYTES = 625 * 4  # its words, and its position among them
 
 
-def key_of(mind: Any) -> int:
+def key_of(agent: Any) -> int:
     """Read 63 bits off an agent's stream, without moving the stream on."""
-    bits = int(mind["rng_a"] ^ mind["rng_c"] ^ mind["rng_counter"] >> 1)
-    return (bits + int(mind["steps"])) % 2**63  # a critic's stream stands still
+    bits = int(agent["rng_a"] ^ agent["rng_c"] ^ agent["rng_counter"] >> 1)
+    return (bits + int(agent["steps"])) % 2**63  # a critic's stream stands still
 
 
 def seed_for(key: int, purpose: str, count: int = 1) -> int:

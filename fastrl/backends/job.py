@@ -12,8 +12,8 @@ from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.entry.handle import Handle
 from fastrl._core.errors import error_for
 from fastrl._core.learner import Learner
-from fastrl._core.rollout import WALKER, Tally
-from fastrl.backends.env_pool import Supply
+from fastrl._core.rollout import ROLLOUT, EpisodeStats
+from fastrl.backends.env_pool import EnvPool
 
 NO_LIMIT = 2**62
 DEFAULT_POINTS = 100
@@ -44,11 +44,11 @@ def length_of(steps: Any, episodes: Any, points: Any) -> Length:
 
 
 @dataclass(frozen=True)
-class Setting:
+class Placement:
     """Where a learner is about to run, so that an agent can build the one that is fastest there."""
 
     lanes: int | None = None  # episodes under way at once, if not one for each agent
-    seats: int = 0  # threads of a fused loop in which agents step alone, one after another
+    worker_slots: int = 0  # threads of a fused loop in which agents step alone, one after another
     steps: int = NO_LIMIT  # that each agent will take
     action_mask: NDArray[np.bool_] | None = None  # of the compiled env
 
@@ -56,57 +56,59 @@ class Setting:
 @dataclass
 class Job:
     name: str
-    minds: Any
-    learner: Callable[[Setting], Learner]
+    agent_states: Any
+    learner: Callable[[Placement], Learner]
     handle: Callable[[Learner], Handle]
     length: Length
-    supply: Supply
+    envs: EnvPool
     time_limit: int = NO_LIMIT  # on top of the env's own
     evaluating: bool = False
     in_order: bool = False  # the agents share a table
     light: bool = False  # a step takes nanoseconds, so agents gain by taking turns
     longest_chunk: int = NO_LIMIT  # steps, where cheap ones can turn dear without warning
     python_policy: bool = False  # which may draw from the global generators, in any env
-    scout: Learner | None = None  # see `_core.scouts`
+    prefetcher: Learner | None = None  # see `_core.tabular.prefetch`
     threads: int = 1
     unpaged: int = 0  # bytes that the agents have been promised, and are about to touch
     report: Callable[[float], None] | None = None  # is told the agents' mean clock
 
     def __post_init__(self) -> None:
         clock, self.total, points = self.length
-        n_agents, self.by_episodes = len(self.minds), clock == "episodes"
+        n_agents, self.by_episodes = len(self.agent_states), clock == "episodes"
         point_size = 24 if self.by_episodes else 32
         checks.fits_in_memory(
             f"A run of {n_agents:,} agents with a history of {points:,} points",
-            (point_size * points + WALKER.itemsize) * n_agents + 16 * points + self.unpaged,
+            (point_size * points + ROLLOUT.itemsize) * n_agents + 16 * points + self.unpaged,
             "" if self.evaluating else "; ask for fewer with points=",
         )
         returns, lengths = np.empty((n_agents, points)), np.empty((n_agents, points))
         other_clock = np.empty((n_agents, points), np.int64)
         rates = np.empty((1, 1) if self.by_episodes else (n_agents, points))
-        self.tally = Tally(
+        self.stats = EpisodeStats(
             int(self.by_episodes), self.length.edges(), returns, lengths, other_clock, rates
         )
-        self.walkers = aligned_zeros((n_agents,), WALKER)
+        self.rollouts = aligned_zeros((n_agents,), ROLLOUT)
 
     def failure(self, fault: int) -> Exception:
         """Return the error for a fault, with the `agent` that had it."""
-        agent = int(np.argmax(self.minds["fault"] == fault))
-        error = error_for(fault, self.name + (f" agent {agent}" if len(self.minds) > 1 else ""))
+        agent = int(np.argmax(self.agent_states["fault"] == fault))
+        error = error_for(
+            fault, self.name + (f" agent {agent}" if len(self.agent_states) > 1 else "")
+        )
         vars(error)["agent"] = agent
         return error
 
-    def mean_clock(self, walkers: Any) -> float:
+    def mean_clock(self, rollouts: Any) -> float:
         """Return how far some of the agents have come."""
-        clocks = walkers["episodes"].sum() if self.by_episodes else steps_taken(walkers)
-        return clocks / len(walkers)
+        clocks = rollouts["episodes"].sum() if self.by_episodes else steps_taken(rollouts)
+        return clocks / len(rollouts)
 
 
-def steps_taken(walkers: Any) -> int:
+def steps_taken(rollouts: Any) -> int:
     """Return the steps of these agents together, in this call."""
-    if len(walkers) == 1:
-        return int(walkers["steps"][0] + walkers["age"][0])
-    return int((walkers["steps"] + walkers["age"]).sum())
+    if len(rollouts) == 1:
+        return int(rollouts["steps"][0] + rollouts["age"][0])
+    return int((rollouts["steps"] + rollouts["age"]).sum())
 
 
 class Runner(Protocol):

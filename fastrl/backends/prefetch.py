@@ -1,4 +1,4 @@
-"""Deciding, chunk by chunk, whether a lone agent runs behind the scouts of `_core.scouts`."""
+"""Deciding, chunk by chunk, whether a lone agent runs with `_core.tabular.prefetch`."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numba import int64
 
-from fastrl._core.agent_state import MIND, aligned_zeros
+from fastrl._core.agent_state import AGENT_STATE, aligned_zeros
 from fastrl._core.jit.compiler import compiled
 from fastrl._core.loop import Run
-from fastrl._core.rollout import WALKER, Tally
+from fastrl._core.rollout import ROLLOUT, EpisodeStats
 from fastrl._core.tabular.prefetch import SCOUTS, TRAILS, Followed, Marked, advance_behind
 from fastrl.backends.job import Job
 
@@ -54,15 +54,15 @@ class Scouting:
 
     def _prepare(self) -> None:
         run: Any = self._run
-        scout: Any = self._job.scout
+        scout: Any = self._job.prefetcher
         trails, no_points = aligned_zeros(*TRAILS), np.zeros(0, np.int64)
         scouts = replace(
             run,
             learner=scout,
             env=Marked(run.env, trails),
-            tally=Tally(1, no_points, np.zeros(0), np.zeros(0), no_points, np.zeros(0)),
-            minds=aligned_zeros((SCOUTS,), MIND),
-            walkers=aligned_zeros((SCOUTS,), WALKER),
+            stats=EpisodeStats(1, no_points, np.zeros(0), np.zeros(0), no_points, np.zeros(0)),
+            agent_states=aligned_zeros((SCOUTS,), AGENT_STATE),
+            rollouts=aligned_zeros((SCOUTS,), ROLLOUT),
             lanes=0,
             on_copies=False,
         )

@@ -5,12 +5,12 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from fastrl._core.entry.handle import Ledger
-from fastrl.backends._python_loop import Seat, SinglePlayer, VectorPlayer
+from fastrl._core.entry.handle import StatsHandle
+from fastrl.backends._python_loop import EnvState, SingleEnvLoop, VectorEnvLoop
 from fastrl.backends.global_random import Generators, key_of, seed_for, seed_workers, spaces_in
-from fastrl.backends.job import Job, Setting
+from fastrl.backends.job import Job, Placement
 from fastrl.embedding._entries import Entries
-from fastrl.envs.as_gym_env import Stepped
+from fastrl.envs.as_gym_env import AsGymEnv
 from fastrl.spaces.space import Space
 
 
@@ -19,18 +19,18 @@ class _OnPythonEnv:
 
     def __init__(self, job: Job, env: Any) -> None:
         self._job, self._env = job, env
-        self._entries = Entries(job.handle(job.learner(Setting())), job.name)
+        self._entries = Entries(job.handle(job.learner(Placement())), job.name)
 
     def _end_episodes(self) -> None:
-        for agent in range(len(self._job.minds)):
+        for agent in range(len(self._job.agent_states)):
             self._entries.interrupt(agent)
 
     def _arguments(self, observations: Space, actions: Space, masked: bool) -> tuple[Any, ...]:
         job = self._job
-        rest = Ledger(job.tally, job.walkers), job.total, job.time_limit, masked
+        rest = StatsHandle(job.stats, job.rollouts), job.total, job.time_limit, masked
         return self._entries, observations, actions, *rest
 
-    def _breathe(self, clock: float) -> None:
+    def _poll(self, clock: float) -> None:
         self._generators.make_way()
         if self._job.report:
             self._job.report(clock)
@@ -43,35 +43,35 @@ class OnSingleEnvs(_OnPythonEnv):
         self, job: Job, env: Any, observations: Space, actions: Space, masked: bool
     ) -> None:
         super().__init__(job, env)
-        if not isinstance(env, Stepped):
-            job.supply.prepare(len(job.minds))
+        if not isinstance(env, AsGymEnv):
+            job.envs.prepare(len(job.agent_states))
         self._end_episodes()
-        self._player = SinglePlayer(*self._arguments(observations, actions, masked))
-        self._seats: dict[int, tuple[Seat, Generators]] = {}
+        self._loop = SingleEnvLoop(*self._arguments(observations, actions, masked))
+        self._env_states: dict[int, tuple[EnvState, Generators]] = {}
 
     def run_until(self, stop: int) -> None:
-        for agent in range(len(self._job.minds)):
-            if agent not in self._seats:
-                self._seats[agent] = self._seat(agent)
-            seat, self._generators = self._seats[agent]
+        for agent in range(len(self._job.agent_states)):
+            if agent not in self._env_states:
+                self._env_states[agent] = self._env_state_for(agent)
+            worker_slot, self._generators = self._env_states[agent]
             with self._generators:
-                self._player.play(agent, seat, stop, self._breathe)
+                self._loop.play(agent, worker_slot, stop, self._poll)
             if stop == self._job.total:
-                del self._seats[agent]
-                self._job.supply.retire(agent)
+                del self._env_states[agent]
+                self._job.envs.retire(agent)
 
     def close(self) -> None:
         self._end_episodes()
 
-    def _seat(self, agent: int) -> tuple[Seat, Generators]:
-        job, key = self._job, key_of(self._job.minds[agent])
-        if isinstance(self._env, Stepped):
+    def _env_state_for(self, agent: int) -> tuple[EnvState, Generators]:
+        job, key = self._job, key_of(self._job.agent_states[agent])
+        if isinstance(self._env, AsGymEnv):
             env, seed = copy.copy(self._env), key  # a seed renews all its state
         else:
-            env, seed = job.supply.env_for(agent, key), seed_for(key, "reset")
+            env, seed = job.envs.env_for(agent, key), seed_for(key, "reset")
         # A critic's policy may sample from the spaces of the env that was given.
-        spaces = spaces_in(env, job.supply.first) if job.python_policy else spaces_in(env)
-        return Seat(env, seed), Generators(key, spaces)
+        spaces = spaces_in(env, job.envs.first) if job.python_policy else spaces_in(env)
+        return EnvState(env, seed), Generators(key, spaces)
 
 
 class OnVectorEnv(_OnPythonEnv):
@@ -85,21 +85,21 @@ class OnVectorEnv(_OnPythonEnv):
         actions: Space,
         masked: bool,
     ) -> None:
-        n_agents, lanes = len(job.minds), env.num_envs
+        n_agents, lanes = len(job.agent_states), env.num_envs
         if n_agents not in (1, lanes):
             raise ValueError(
                 f"a population of {n_agents} needs a vector env with num_envs={n_agents}, "
                 f"or a single env; got num_envs={lanes}"
             )
-        job.supply.prepare(1)
+        job.envs.prepare(1)
         super().__init__(job, env)
         self._end_episodes()
         if lanes != n_agents:
-            self._entries = Entries(job.handle(job.learner(Setting(lanes))), job.name)
-        self._player = VectorPlayer(*self._arguments(observations, actions, masked))
+            self._entries = Entries(job.handle(job.learner(Placement(lanes))), job.name)
+        self._loop = VectorEnvLoop(*self._arguments(observations, actions, masked))
 
-        keys = [key_of(mind) for mind in job.minds]
-        env = job.supply.env_for(0, keys[0])
+        keys = [key_of(agent) for agent in job.agent_states]
+        env = job.envs.env_for(0, keys[0])
         # A vector env that is not made of sub-envs has one generator, and takes one seed.
         seed: Any = seed_for(keys[0], "reset", lanes)
         if n_agents > 1 and hasattr(env.unwrapped, "env_fns"):
@@ -107,14 +107,14 @@ class OnVectorEnv(_OnPythonEnv):
         seed_workers(env, [keys[lane % n_agents] + lane for lane in range(lanes)])
         self._generators = Generators(keys[0], spaces_in(env))
         with self._generators:
-            self._player.start(env, lanes, _autoreset_mode(env), job.evaluating, seed)
+            self._loop.start(env, lanes, _autoreset_mode(env), job.evaluating, seed)
 
     def run_until(self, stop: int) -> None:
         with self._generators:
-            self._player.play(stop, self._breathe)
+            self._loop.play(stop, self._poll)
 
     def close(self) -> None:
-        self._player.wind_up()
+        self._loop.wind_up()
 
 
 def _autoreset_mode(env: Any) -> str:

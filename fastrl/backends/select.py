@@ -7,13 +7,13 @@ from gymnasium.vector import VectorEnv
 from fastrl._common import checks
 from fastrl._common.gym_audit import NotCompilable
 from fastrl._common.limits import usable_cores
-from fastrl.backends.cpu import Fused
+from fastrl.backends.cpu import OnCpu
 from fastrl.backends.cuda.runner import OnGpu
 from fastrl.backends.job import Job, Runner
 from fastrl.backends.python import OnSingleEnvs, OnVectorEnv
-from fastrl.envs.as_gym_env import Stepped
+from fastrl.envs.as_gym_env import AsGymEnv
 from fastrl.envs.compile import compile_env, spaces_of
-from fastrl.envs.native import Compiled
+from fastrl.envs.native import NativeEnv
 from fastrl.envs.user import CompiledEnv
 from fastrl.models.mdp import MDP
 from fastrl.spaces.space import Space
@@ -21,7 +21,7 @@ from fastrl.spaces.space import Space
 BACKENDS = "auto", "compiled", "python", "cuda"
 
 
-class Venue(NamedTuple):
+class RunPlan(NamedTuple):
     """An env, checked against an agent, and how it is to be run."""
 
     env: Any
@@ -30,7 +30,7 @@ class Venue(NamedTuple):
     use_action_mask: bool
     backend: str
     reason: str | None
-    compiled: Compiled | None
+    compiled: NativeEnv | None
 
     def runner(self, job: Job) -> Runner:
         if self.compiled is None or self.backend == "python":
@@ -38,7 +38,7 @@ class Venue(NamedTuple):
             return kind(job, *self.in_python())
         if self.backend == "cuda":
             return OnGpu(job, self.compiled)
-        return Fused(job, self.compiled)
+        return OnCpu(job, self.compiled)
 
     def in_python(self) -> tuple[Any, Space, Space, bool]:
         """Return something to step, its two spaces, and whether its masks are to be obeyed."""
@@ -47,13 +47,13 @@ class Venue(NamedTuple):
         observations = self.observations
         if not observations.as_vector:
             observations = Space(observations.size, "observation")
-        env, actions = Stepped(self.compiled, observations), Space(self.actions.size, "action")
+        env, actions = AsGymEnv(self.compiled, observations), Space(self.actions.size, "action")
         return env, observations, actions, self.compiled.action_mask is not None
 
 
 def choose(
     env: Any, observations: Space, actions: Space, use_action_mask: bool, backend: str
-) -> Venue:
+) -> RunPlan:
     """Check that an env fits an agent's spaces, and settle the backend."""
     checks.one_of("backend", backend, BACKENDS)
     given = spaces_of(env)
@@ -74,7 +74,7 @@ def choose(
                 raise NotCompilable(f'backend="{backend}" cannot run this env: {error}') from None
             backend, reason, compiled = "python", str(error), compiled if is_ours else None
     backend = "compiled" if backend == "auto" else backend
-    return Venue(env, observations, actions, use_action_mask, backend, reason, compiled)
+    return RunPlan(env, observations, actions, use_action_mask, backend, reason, compiled)
 
 
 def thread_count(threads: Any) -> int:

@@ -30,11 +30,11 @@ cpdef cnp.ndarray chosen(agents, Py_ssize_t n_agents):
         return np.flatnonzero(given)
     if given.ndim > 1:
         raise ValueError(f"agents must be a list of indices, got shape {given.shape}")
-    cohort = np.array(checks.indices("agents", given, n_agents), ndmin=1)
-    ordered = np.sort(cohort)
+    selected = np.array(checks.indices("agents", given, n_agents), ndmin=1)
+    ordered = np.sort(selected)
     if not _ascend_below(ordered, n_agents):
         raise ValueError(f"agents names agent {ordered[np.diff(ordered).argmin()]} more than once")
-    return cohort
+    return selected
 
 
 cdef bint _ascend_below(cnp.ndarray indices, int64_t limit) noexcept:

@@ -83,7 +83,7 @@ cdef class Entries:
         observations = self.handle.observations
         cdef fastrl_agent filled = fastrl_agent(
             &self.functions,
-            len(self.handle.minds),
+            len(self.handle.agent_states),
             getattr(observations, "n_states", 0),
             getattr(observations, "n_inputs", 0),
             self.n_actions,

@@ -40,7 +40,7 @@ cdef class BatchCalls:
         self.updater, self.predictor, self.name, self.lone = updater, predictor, name, lone
         self.updater_address = <void *> <intptr_t> updater.address
         self.predictor_address = <void *> <intptr_t> predictor.address
-        self.n_agents = len(updater.minds)
+        self.n_agents = len(updater.agent_states)
         self.n_inputs, self.n_actions = predictor.n_inputs, predictor.n_outputs
 
     def predict(self, states):

@@ -26,5 +26,5 @@ cdef class Stepper:
     cdef bint _lone
 
     cdef Py_ssize_t _single(self, agents) except -2
-    cdef _act_for(self, observations, mask, cnp.ndarray cohort)
-    cdef _observe_for(self, observations, reward, terminated, truncated, mask, cnp.ndarray cohort)
+    cdef _act_for(self, observations, mask, cnp.ndarray selected)
+    cdef _observe_for(self, observations, reward, terminated, truncated, mask, cnp.ndarray selected)

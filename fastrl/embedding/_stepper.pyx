@@ -9,11 +9,11 @@ from fastrl.embedding._scalars cimport mask_row, read_flag, read_reward
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from fastrl._core.agent_state import MIND
+from fastrl._core.agent_state import AGENT_STATE
 
 cnp.import_array()
 
-cdef Py_ssize_t WAITING = MIND.fields["waiting"][1]
+cdef Py_ssize_t AWAITING_OBSERVE = AGENT_STATE.fields["awaiting_observe"][1]
 
 
 cdef class Decoder:
@@ -56,7 +56,7 @@ cdef class Stepper:
     def _connect(self, Entries entries not None, Reader observations not None, actions, bint lone):
         self._entries, self._reader, self._decoder = entries, observations, Decoder(actions)
         self._vector = np.zeros(observations.n_inputs)
-        self._n_agents, self._lone = len(entries.handle.minds), lone
+        self._n_agents, self._lone = len(entries.handle.agent_states), lone
 
     def _raise_dropped_error(self):
         """Raise, once, what a kernel met in a `prange` thread."""
@@ -102,8 +102,8 @@ cdef class Stepper:
         """
         cdef Py_ssize_t agent = self._single(agents)
         if agent < 0:
-            cohort = chosen(agents, self._n_agents)
-            return self._observe_for(next_observation, reward, terminated, truncated, mask, cohort)
+            selected = chosen(agents, self._n_agents)
+            return self._observe_for(next_observation, reward, terminated, truncated, mask, selected)
         if mask is not None:
             mask = self._entries.read_mask(mask)
         cdef double earned = read_reward(reward)
@@ -121,10 +121,10 @@ cdef class Stepper:
                 return self._act_for(observation, mask, np.zeros(size, np.int64))
         return self.act(observation, mask, agents)
 
-    cdef _act_for(self, observations, mask, cnp.ndarray cohort):
-        cdef const int64_t *agents = <int64_t *> cohort.data
-        cdef Py_ssize_t index, count = cohort.shape[0], width = self._reader.n_inputs
-        cdef cnp.ndarray rows, vectors, actions = cnp.PyArray_EMPTY(1, cohort.shape, cnp.NPY_INT64, 0)
+    cdef _act_for(self, observations, mask, cnp.ndarray selected):
+        cdef const int64_t *agents = <int64_t *> selected.data
+        cdef Py_ssize_t index, count = selected.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, actions = cnp.PyArray_EMPTY(1, selected.shape, cnp.NPY_INT64, 0)
         rows, vectors = self._reader.read_batch(observations, count)
         masks = masks_of(mask, count, self._entries.n_actions)
         require_live(masks, None)
@@ -134,17 +134,17 @@ cdef class Stepper:
                 <double *> vectors.data + index * width, mask_row(masks, index))
         return self._decoder.decode_batch(actions)
 
-    cdef _observe_for(self, observations, reward, terminated, truncated, mask, cnp.ndarray cohort):
-        cdef const int64_t *agents = <int64_t *> cohort.data
-        cdef Py_ssize_t index, count = cohort.shape[0], width = self._reader.n_inputs
-        cdef cnp.ndarray rows, vectors, minds = self._entries.handle.minds
+    cdef _observe_for(self, observations, reward, terminated, truncated, mask, cnp.ndarray selected):
+        cdef const int64_t *agents = <int64_t *> selected.data
+        cdef Py_ssize_t index, count = selected.shape[0], width = self._reader.n_inputs
+        cdef cnp.ndarray rows, vectors, agent_states = self._entries.handle.agent_states
         cdef cnp.ndarray rewards, ended, cut
         rows, vectors = self._reader.read_batch(observations, count)
         rewards, masks = rewards_of(reward, count), masks_of(mask, count, self._entries.n_actions)
         ended, cut = flags_of("terminated", terminated, count), flags_of("truncated", truncated, count)
         require_live(masks, ended)
         for index in range(count):
-            if not minds.data[agents[index] * minds.strides[0] + WAITING]:
+            if not agent_states.data[agents[index] * agent_states.strides[0] + AWAITING_OBSERVE]:
                 raise RuntimeError(f"observe must follow act, but agent {agents[index]} has not acted")
         for index in range(count):
             self._entries.observe(

@@ -4,28 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from fastrl._core.agent_state import MIND
+from fastrl._core.agent_state import AGENT_STATE
 from fastrl._core.envs import user
 from fastrl._core.jit.compiler import kernel
 from fastrl._core.random import seed_streams
-from fastrl._core.rollout import WALKER
-from fastrl.envs.native import Compiled
+from fastrl._core.rollout import ROLLOUT
+from fastrl.envs.native import NativeEnv
 from fastrl.spaces.space import Space
 
 _reset, _step = kernel(user.reset_once), kernel(user.step_once)
 
 
-class Stepped:
+class AsGymEnv:
     """Observations and actions are the rows of `observations` and `actions`, or else vectors."""
 
-    def __init__(self, compiled: Compiled, observations: Space) -> None:
+    def __init__(self, compiled: NativeEnv, observations: Space) -> None:
         self._compiled, self._env = compiled, compiled.build(1)
-        self._records = np.zeros(1, MIND), np.zeros(1, WALKER)
+        self._records = np.zeros(1, AGENT_STATE), np.zeros(1, ROLLOUT)
         self._out, self._age = np.zeros(observations.n_inputs), 0
 
     def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
-            self._records = np.zeros(1, MIND), np.zeros(1, WALKER)
+            self._records = np.zeros(1, AGENT_STATE), np.zeros(1, ROLLOUT)
             seed_streams(self._records[0], np.random.SeedSequence(seed), np.zeros(1, int))
             self._env, self._out = self._compiled.build(1), np.zeros_like(self._out)
         _reset(self._env, *self._records, self._out)

@@ -8,9 +8,9 @@ from gymnasium.wrappers import TimeLimit
 
 from fastrl._common.gym_audit import NotCompilable, step_limit
 from fastrl.envs.from_mdp import sampler
-from fastrl.envs.gym_ports import has_twin, twin
+from fastrl.envs.gym_ports import has_port, port
 from fastrl.envs.gym_tables import translate
-from fastrl.envs.native import Compiled
+from fastrl.envs.native import NativeEnv
 from fastrl.envs.user import CompiledEnv
 from fastrl.models.mdp import MDP
 
@@ -29,7 +29,7 @@ def spaces_of(env: Any) -> tuple[Any, Any]:
     return env.observation_space, env.action_space
 
 
-def compile_env(env: Any, use_action_mask: bool) -> Compiled:
+def compile_env(env: Any, use_action_mask: bool) -> NativeEnv:
     """Return the same problem in compiled form, or raise `NotCompilable` with the reason."""
     if isinstance(env, MDP):
         return sampler(env)
@@ -37,8 +37,8 @@ def compile_env(env: Any, use_action_mask: bool) -> Compiled:
         return env._compiled
     if isinstance(env, VectorEnv):
         raise NotCompilable(f"{type(env).__name__} is a vector env")
-    if has_twin(env):
-        return twin(env, use_action_mask)
+    if has_port(env):
+        return port(env, use_action_mask)
     return sampler(translate(env, use_action_mask))
 
 

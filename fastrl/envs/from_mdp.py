@@ -9,24 +9,24 @@ from numba import int64
 from fastrl._common import checks
 from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.envs.alias import AliasJob, fill_cells
-from fastrl._core.envs.table import Certain, Even, Outcomes, Ragged, TableEnv
+from fastrl._core.envs.table import Csr, Deterministic, Outcomes, Padded, TableEnv
 from fastrl._core.jit.compiler import compiled
-from fastrl.envs.native import CACHE_BYTES, Compiled
+from fastrl.envs.native import CACHE_BYTES, NativeEnv
 from fastrl.models.mdp import MDP
 
 _SCOUTING_BYTES = 2**22
 _PAIRS_A_CALL = 2**18  # so that Ctrl-C is heard
-_samplers: WeakKeyDictionary[MDP, Compiled] = WeakKeyDictionary()
+_samplers: WeakKeyDictionary[MDP, NativeEnv] = WeakKeyDictionary()
 
 
-def sampler(mdp: MDP) -> Compiled:
+def sampler(mdp: MDP) -> NativeEnv:
     """Return the compiled form of an MDP. It is made once, as an MDP never changes."""
     if mdp not in _samplers:
         _samplers[mdp] = _build(mdp)
     return _samplers[mdp]
 
 
-def _build(mdp: MDP) -> Compiled:
+def _build(mdp: MDP) -> NativeEnv:
     reward: Any
     offsets, probability, next_state, reward, terminated = mdp.outcomes
     n_pairs, n_actions = len(offsets) - 1, mdp.n_actions
@@ -42,13 +42,13 @@ def _build(mdp: MDP) -> Compiled:
     outcomes: Outcomes
     width = int(np.diff(offsets).max())
     if width == 1:
-        outcomes = Certain(n_actions, far, codes, reward)
+        outcomes = Deterministic(n_actions, far, codes, reward)
     elif width * n_pairs <= max(2 * len(reward), 2**14):
         cells = _alias_cells(offsets, probability, codes, reward, n_actions, width)
-        outcomes = Even(n_actions, far, *cells, width)
+        outcomes = Padded(n_actions, far, *cells, width)
     else:
         cells = _alias_cells(offsets, probability, codes, reward)
-        outcomes = Ragged(n_actions, far, *cells, offsets)
+        outcomes = Csr(n_actions, far, *cells, offsets)
 
     starts = np.flatnonzero(mdp.start).astype(np.int32)
     chances = mdp.start[starts]
@@ -57,14 +57,14 @@ def _build(mdp: MDP) -> Compiled:
     else:
         start_cells = _alias_cells(np.array([0, len(starts)]), chances, starts, chances)[0]
     # A problem without chance keeps the agent's one stream, to give the real env's very run.
-    foreseeable = size > _SCOUTING_BYTES and (width > 1 or len(starts) > 1)
-    env = TableEnv(outcomes, start_cells, len(starts), mdp.action_mask, foreseeable)
-    return Compiled(
+    per_episode_rng = size > _SCOUTING_BYTES and (width > 1 or len(starts) > 1)
+    env = TableEnv(outcomes, start_cells, len(starts), mdp.action_mask, per_episode_rng)
+    return NativeEnv(
         lambda n_agents: env,
         mdp.time_limit,
         action_mask=mdp.action_mask,
         is_table=True,
-        foreseeable=foreseeable,
+        per_episode_rng=per_episode_rng,
         can_terminate=bool(terminated.any()),
     )
 

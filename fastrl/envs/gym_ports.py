@@ -11,18 +11,18 @@ from gymnasium import spaces
 from fastrl._common.gym_audit import NotCompilable, class_path, require_pristine, unwrap
 from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.envs import blackjack, control
-from fastrl.envs.native import Compiled
+from fastrl.envs.native import NativeEnv
 
 _LARGEST = 1e30  # of a constant, so that MountainCar's clipped state fits in float32
 _NUMBERS = int, float, np.integer, np.floating
 
 
-def has_twin(env: Any) -> bool:
-    """Say whether the class at the heart of an env is one that `twin` knows."""
+def has_port(env: Any) -> bool:
+    """Say whether the class at the heart of an env is one that `port` knows."""
     return class_path(type(getattr(env, "unwrapped", env))) in _READERS
 
 
-def twin(env: Any, use_action_mask: bool) -> Compiled:
+def port(env: Any, use_action_mask: bool) -> NativeEnv:
     """Return the twin of an env as it is now, or raise `NotCompilable` with the reason."""
     base, time_limit = unwrap(env)
     require_pristine(base)
@@ -30,7 +30,7 @@ def twin(env: Any, use_action_mask: bool) -> Compiled:
         name = type(base).__name__
         raise NotCompilable(f'use_action_mask=True, but {name} gives no info["action_mask"]')
     build = _READERS[class_path(type(base))](base)
-    return Compiled(build, time_limit, isinstance(base.observation_space, spaces.Box))
+    return NativeEnv(build, time_limit, isinstance(base.observation_space, spaces.Box))
 
 
 def _cart_pole(env: Any) -> Callable[[int], Any]:
@@ -40,14 +40,18 @@ def _cart_pole(env: Any) -> Callable[[int], Any]:
     limits = _constants(env, "x_threshold", "theta_threshold_radians", largest=math.inf)
     rewards = (0.0, -1.0) if _flag(env, "_sutton_barto_reward") else (1.0, 1.0)
     semi_implicit = int(_word(env, "kinematics_integrator") != "euler")
-    return _mechanism(control.CartPole, *_constants(env, *names), *limits, *rewards, semi_implicit)
+    return _classic_control(
+        control.CartPole, *_constants(env, *names), *limits, *rewards, semi_implicit
+    )
 
 
 def _mountain_car(env: Any) -> Callable[[int], Any]:
     _require_spaces(env, 2, 3)
     track = _constants(env, "min_position", "max_position", "max_speed")
     goal = _constants(env, "goal_position", "goal_velocity", largest=math.inf)
-    return _mechanism(control.MountainCar, *track, *goal, *_constants(env, "force", "gravity"))
+    return _classic_control(
+        control.MountainCar, *track, *goal, *_constants(env, "force", "gravity")
+    )
 
 
 def _acrobot(env: Any) -> Callable[[int], Any]:
@@ -58,7 +62,7 @@ def _acrobot(env: Any) -> Callable[[int], Any]:
     mass_1, mass_2, length = _constants(env, "LINK_MASS_1", "LINK_MASS_2", "LINK_LENGTH_1")
     centre_1, centre_2, moment = _constants(env, "LINK_COM_POS_1", "LINK_COM_POS_2", "LINK_MOI")
     inertia_2, gravity = mass_2 * centre_2**2 + moment, 9.8
-    return _mechanism(
+    return _classic_control(
         control.Acrobot,
         torques,
         *_constants(env, "torque_noise_max", "dt"),
@@ -94,7 +98,7 @@ _READERS = {
 }
 
 
-def _mechanism(part: Any, *constants: Any) -> Callable[[int], Any]:
+def _classic_control(part: Any, *constants: Any) -> Callable[[int], Any]:
     return lambda n_agents: part(aligned_zeros((n_agents, control.BODY_SIZE), float), *constants)
 
 

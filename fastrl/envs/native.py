@@ -12,12 +12,12 @@ CACHE_BYTES = 2**19  # what surely stays in a core's own cache
 
 
 @dataclass(frozen=True)
-class Compiled:
+class NativeEnv:
     build: Callable[[int], Env]  # for so many agents, each with its own state
     time_limit: int | None
     gives_vectors: bool = False  # of float64, rather than the row that numbers an observation
     action_mask: NDArray[np.bool_] | None = None  # [state, action]
     is_table: bool = False  # a `TableEnv`: quick, and able to run on a GPU
-    foreseeable: bool = False  # see `_core.scouts`
+    per_episode_rng: bool = False  # see `_core.tabular.prefetch`
     can_terminate: bool = True
     users_code: bool = False  # it may raise, and take any time

@@ -17,7 +17,7 @@ from fastrl._core.entry.handle import Indices, Vectors
 from fastrl._core.envs import user
 from fastrl._core.jit.compiler import inner_address
 from fastrl._core.jit.interrupts import interrupts_deferred
-from fastrl.envs.native import Compiled
+from fastrl.envs.native import NativeEnv
 from fastrl.spaces.space import Space
 
 _FORMS = {
@@ -71,19 +71,19 @@ class CompiledEnv:
         vector_offset = -(-start.nbytes // 16) * 16
         stride = -(-(vector_offset + 8 * n_inputs) // 64) * 64
 
-        def build(n_agents: int) -> user.Foreign:
+        def build(n_agents: int) -> user.UserEnv:
             checks.fits_in_memory(f"The state of {n_agents:,} envs", n_agents * stride)
             states = aligned_zeros((n_agents, stride), np.uint8)
             states[:, : start.nbytes] = start.reshape(-1).view(np.uint8)
             layout = states, stride, vector_offset
-            return user.Foreign(reset_at, step_at, *layout, kind, mask, actions.size)
+            return user.UserEnv(reset_at, step_at, *layout, kind, mask, actions.size)
 
-        compiled = Compiled(build, limit, as_vector, mask, users_code=True)
+        compiled = NativeEnv(build, limit, as_vector, mask, users_code=True)
         vars(self).update(reset=reset, step=step, state=start, time_limit=limit, action_mask=mask)
         vars(self).update(observation_space=observations.gym, action_space=actions.gym)
         vars(self).update(_compiled=compiled)
 
-    _compiled: Compiled
+    _compiled: NativeEnv
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a CompiledEnv cannot be changed: make a new one to set {name}")

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Wrapper
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from fastrl.backends.select import Venue
+from fastrl.backends.select import RunPlan
 from fastrl.envs.compile import time_limit_of
 
 TABULAR_DEFAULTS = {"alpha": 0.1}
@@ -22,9 +22,9 @@ def completed(arrays: dict[str, Any], clock: str) -> dict[str, Any]:
     return arrays | {"reward_rate": rates, "greedy": np.full(len(returns), np.nan)}
 
 
-def difference(digests: dict[str, str], venue: Venue) -> str | None:
+def difference(digests: dict[str, str], plan: RunPlan) -> str | None:
     """Compare a Python env, whose runs had other seeds then, with what the file noted of it."""
-    env = layer = venue.env
+    env = layer = plan.env
     names = [type(layer).__name__]
     while isinstance(layer, Wrapper | VectorWrapper):
         names.append(type(layer := layer.env).__name__)
@@ -35,7 +35,7 @@ def difference(digests: dict[str, str], venue: Venue) -> str | None:
     if not has_function and digest(make_up) != digests["make-up"]:
         return "its id, options or wrappers differ"
     probed = "behaviour" in digests and not isinstance(env, VectorEnv)
-    return "it behaves otherwise" if probed and _probe(venue) != digests["behaviour"] else None
+    return "it behaves otherwise" if probed and _probe(plan) != digests["behaviour"] else None
 
 
 def digest(value: Any) -> str:
@@ -43,8 +43,8 @@ def digest(value: Any) -> str:
     return hashlib.sha256(repr(_plain(value, _DEEPEST)).encode()).hexdigest()
 
 
-def _probe(venue: Venue) -> str:
-    stepped, observations, actions, masked = venue.in_python()
+def _probe(plan: RunPlan) -> str:
+    stepped, observations, actions, masked = plan.in_python()
     chances, numbers = np.random.PCG64(0).random_raw(_PROBE_STEPS), []
     observation, info = stepped.reset(seed=0)
     for chance in chances.tolist():

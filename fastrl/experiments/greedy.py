@@ -20,14 +20,14 @@ def scores(agents: Agent, env: Any, trained: Length, backend: str, threads: int)
     A policy can be stuck, so play is measured in steps. The mean of the episodes that end in that
     time, or else the first one played out, has no bias (Glynn and Heidelberger, 1991).
     """
-    venue = internals.venue_of(agents, env, backend)
+    plan = internals.plan_of(agents, env, backend)
     lanes = env.num_envs if isinstance(env, VectorEnv) else 1
-    own_limit = venue.compiled.time_limit if venue.compiled else time_limit_of(env)
+    own_limit = plan.compiled.time_limit if plan.compiled else time_limit_of(env)
     longest = max(1, trained.total // lanes) if trained.clock == "steps" else _LONGEST_EPISODE
     limit = min(own_limit or ENDLESS_EPISODE, longest)
 
     def play(clock: str, total: int) -> tuple[Any, Any]:
-        return internals.play(agents, venue, Length(clock, total, 1), limit, threads)
+        return internals.play(agents, plan, Length(clock, total, 1), limit, threads)
 
     # Powers of two, as a population plays once for each budget in it.
     wanted = np.clip(agents.steps // _SHARE, _FEWEST_STEPS, _MOST_STEPS)

@@ -8,10 +8,10 @@ import numpy as np
 from fastrl.agents import saving
 from fastrl.agents.base import Agent
 from fastrl.agents.tabular.base import TabularAgent
-from fastrl.backends.env_pool import Supply
+from fastrl.backends.env_pool import EnvPool
 from fastrl.backends.global_random import key_of
 from fastrl.backends.job import Length
-from fastrl.backends.select import Venue
+from fastrl.backends.select import RunPlan
 
 
 class Runs(NamedTuple):
@@ -34,8 +34,8 @@ def is_light(agent: Agent) -> bool:
     return agent._light
 
 
-def venue_of(agent: Agent, env: Any, backend: str) -> Venue:
-    return agent._venue(env, backend)
+def plan_of(agent: Agent, env: Any, backend: str) -> RunPlan:
+    return agent._plan(env, backend)
 
 
 def restart(agents: Agent, streams: Any) -> None:
@@ -45,22 +45,22 @@ def restart(agents: Agent, streams: Any) -> None:
 
 def key(agents: Agent) -> int:
     """Return the number from which `learn` would seed the making of the first agent's env."""
-    return key_of(agents._minds[0])
+    return key_of(agents._agent_states[0])
 
 
-def play(agents: Agent, venue: Venue, length: Length, limit: int, threads: int) -> tuple[Any, Any]:
+def play(agents: Agent, plan: RunPlan, length: Length, limit: int, threads: int) -> tuple[Any, Any]:
     """Play as `evaluate` does, but also by steps, and cut episodes at `limit` without a warning.
 
     Return each agent's mean return (NaN if no episode ended) and its count on the other clock.
     """
-    minds = agents._bystanders()
-    minds["rng_counter"] ^= np.uint64(2**63)
-    with Supply(venue.env, minds) as supply:
-        job = agents._job(minds, lambda _: agents._greedy_in(venue), length, supply, threads)
+    agent_states = agents._evaluation_states()
+    agent_states["rng_counter"] ^= np.uint64(2**63)
+    with EnvPool(plan.env, agent_states) as envs:
+        job = agents._job(agent_states, lambda _: agents._greedy_in(plan), length, envs, threads)
         job.time_limit, job.evaluating = limit, True
-        with contextlib.closing(venue.runner(job)) as runner:
+        with contextlib.closing(plan.runner(job)) as runner:
             runner.run_until(length.total)
-    return job.tally.returns[:, 0], job.tally.other_clock[:, 0]
+    return job.stats.returns[:, 0], job.stats.other_clock[:, 0]
 
 
 def state_of(agents: Agent) -> Runs:
@@ -68,7 +68,7 @@ def state_of(agents: Agent) -> Runs:
     # These are idle now, and their sizes depend on the other agents' options.
     idle = agents._episode_blocks(1) if isinstance(agents, TabularAgent) else {}
     own = {name: array for name, array in saving.rows(agents).items() if name not in idle}
-    return Runs(own, agents._keepsakes())
+    return Runs(own, agents._extra_arrays())
 
 
 def adopt(agent: Agent, runs: Runs, index: int) -> None:

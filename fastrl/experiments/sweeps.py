@@ -19,7 +19,7 @@ from fastrl.agents.options import flag, number
 from fastrl.agents.tabular.base import TabularAgent
 from fastrl.backends.cuda import device as gpu
 from fastrl.backends.job import length_of
-from fastrl.backends.select import Venue, thread_count
+from fastrl.backends.select import RunPlan, thread_count
 from fastrl.envs import copies
 from fastrl.experiments import format_1, internals, repeats
 from fastrl.experiments.checkpoint import Checkpoint
@@ -95,11 +95,11 @@ def sweep(
     with contextlib.ExitStack() as stack:
         sample = stack.enter_context(Source(env, False).opened()) if copies.is_factory(env) else env
         trial = _largest(agent, sample, listed, options)
-        venue, size = internals.venue_of(trial, sample, backend), internals.size_of(trial)
+        plan, size = internals.plan_of(trial, sample, backend), internals.size_of(trial)
         if keep_agents:
             needed = results_size + 2 * size * runs
             checks.fits_in_memory(f"Keeping {runs:,} agents", needed, "; drop keep_agents=")
-        in_python = venue.backend == "python"
+        in_python = plan.backend == "python"
         source = Source(env if in_python else sample, compiled=not in_python)
 
         identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}
@@ -130,7 +130,7 @@ def sweep(
                         report(count)
 
         if path is not None and checkpoint.table is None:
-            _require_same_env(checkpoint, run, venue, source)
+            _require_same_env(checkpoint, run, plan, source)
         finish(~(checkpoint.with_agents() if keep_agents else checkpoint.done))
         result = SweepResult._from_arrays(listed, length, checkpoint.arrays)
         if result._is_endless() and (unrated := np.isnan(result.reward_rate).any(axis=2)).any():
@@ -162,10 +162,10 @@ def _batch(runs: int, size: int, cores: int, trial: Agent, spread: bool) -> int:
 
 
 def _require_same_env(
-    checkpoint: Checkpoint, run: repeats.Run, venue: Venue, source: Source
+    checkpoint: Checkpoint, run: repeats.Run, plan: RunPlan, source: Source
 ) -> None:
     repeatable = checkpoint.done
-    if venue.backend == "python":  # whose runs in format 1 had other seeds
+    if plan.backend == "python":  # whose runs in format 1 had other seeds
         repeatable = repeatable & ~np.isnan(checkpoint.arrays["greedy"])
     if repeatable.any():
         if differing := repeats.difference(run, repeatable, checkpoint.arrays):
@@ -177,7 +177,7 @@ def _require_same_env(
         repeats.require_repeatable(run, repeatable.shape)
     elif checkpoint.notes:
         with source.opened() as env:
-            if differing := format_1.difference(checkpoint.notes, venue._replace(env=env)):
+            if differing := format_1.difference(checkpoint.notes, plan._replace(env=env)):
                 checkpoint.refuse(f"env: {differing}")
         warnings.warn(
             "the checkpoint is of format 1, whose runs on a Python env cannot be repeated, so not "

@@ -59,7 +59,7 @@ def count(log: dict[str, Any], n_states: Any, n_actions: Any, unseen: str) -> Co
     acted[states] = True
     if unseen == "terminal":
         terminated = terminated | ~acted[next_states]
-    rows, counts = _tally(
+    rows, counts = _count_rows(
         (states, actions, next_states, payoff, terminated),
         (n_states, n_actions, n_states, len(payoffs), 2),
     )
@@ -112,7 +112,7 @@ def _ranks(rewards: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[A
     return np.unique(rewards, return_inverse=True)
 
 
-def _tally(columns: tuple[Any, ...], sizes: tuple[int, ...]) -> tuple[Any, NDArray[Any]]:
+def _count_rows(columns: tuple[Any, ...], sizes: tuple[int, ...]) -> tuple[Any, NDArray[Any]]:
     """Return the distinct rows of some columns of indices, in order, and how often each occurs."""
     if math.prod(sizes) < 2**63:  # one key sorts many times faster than several
         keys, counts = np.unique(np.ravel_multi_index(columns, sizes), return_counts=True)
@@ -121,7 +121,7 @@ def _tally(columns: tuple[Any, ...], sizes: tuple[int, ...]) -> tuple[Any, NDArr
     lead = max(k for k in range(2, len(sizes)) if k == 2 or math.prod(sizes[:k]) < 2**63)
     keys = np.ravel_multi_index(columns[:lead], sizes[:lead])
     heads, ranks = np.unique(keys, return_inverse=True)
-    (ranks, *rest), counts = _tally((ranks, *columns[lead:]), (len(heads), *sizes[lead:]))
+    (ranks, *rest), counts = _count_rows((ranks, *columns[lead:]), (len(heads), *sizes[lead:]))
     return (*np.unravel_index(heads[ranks], sizes[:lead]), *rest), counts
 
 

@@ -9,13 +9,13 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from fastrl._common import checks
-from fastrl._core.neural.inputs import COMPONENT, LARGEST_NUMBER, Numbers, Rows
+from fastrl._core.neural.inputs import COMPONENT, LARGEST_NUMBER, FiniteInputs, Numbers
 from fastrl.spaces.space import Space
 
 _EXACT_IN_FLOAT32 = 2**24
 
 
-class Reading:
+class InputLayout:
     """Discrete and MultiDiscrete hold categories, unless `one_hot` is off; the rest, numbers."""
 
     def __init__(self, gym_space: Any, one_hot: bool = True) -> None:
@@ -38,7 +38,7 @@ class Reading:
         self.part = (
             Numbers(space.n_inputs, components, self._categories.any())
             if space.as_vector
-            else Rows(space.size, components)
+            else FiniteInputs(space.size, components)
         )
 
     def storage(self, dtype: str) -> str:

@@ -12,9 +12,9 @@ from numba.extending import intrinsic, overload
 
 from fastrl._core.agent_state import Fault
 from fastrl._core.entry.handle import Handle, Vectors
-from fastrl._core.errors import KernelFault, Refused
+from fastrl._core.errors import InvalidInput, KernelFault
 from fastrl._core.jit.compiler import RULE_OPTIONS, rule
-from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.parts import PartType
 from fastrl._core.jit.spans import INT, Span, SpanType, address_of, pack
 
@@ -131,7 +131,9 @@ def _observation_for(handle: Any, observation: Any) -> Any:
     def vector(handle: Any, observation: Any) -> Span:
         size = handle.observations.n_inputs
         if len(observation) != size:
-            refuse(Fault.VECTOR_LENGTH.value, address_of(handle.minds), len(observation), size)
+            refuse(
+                Fault.VECTOR_LENGTH.value, address_of(handle.agent_states), len(observation), size
+            )
         return _dense(observation)
 
     return vector
@@ -147,39 +149,39 @@ def _dense(typing: Any, vector: Any) -> Any:
 
 @rule
 def outside(index: int, size: int) -> bool:
-    return rarely(np.uint64(index) >= np.uint64(size))
+    return unlikely(np.uint64(index) >= np.uint64(size))
 
 
 @rule
-def require_mask_length(mask: Span, n_actions: int, minds: int = 0) -> None:
-    if mask is not None and rarely(len(mask) != n_actions):
-        refuse(Fault.MASK_LENGTH.value, minds, len(mask), n_actions)
+def require_mask_length(mask: Span, n_actions: int, agent_states: int = 0) -> None:
+    if mask is not None and unlikely(len(mask) != n_actions):
+        refuse(Fault.MASK_LENGTH.value, agent_states, len(mask), n_actions)
 
 
 @rule
 def require_step(reward: float, alpha: float, gamma: float) -> None:
-    if rarely(not math.isfinite(reward)):
-        raise Refused("reward must be finite, got {}", reward)
-    if rarely(not 0.0 <= alpha <= 1.0):
-        raise Refused("alpha must be between 0 and 1 inclusive, got {}", alpha)
-    if rarely(not 0.0 <= gamma <= 1.0):
-        raise Refused("gamma must be between 0 and 1 inclusive, got {}", gamma)
+    if unlikely(not math.isfinite(reward)):
+        raise InvalidInput("reward must be finite, got {}", reward)
+    if unlikely(not 0.0 <= alpha <= 1.0):
+        raise InvalidInput("alpha must be between 0 and 1 inclusive, got {}", alpha)
+    if unlikely(not 0.0 <= gamma <= 1.0):
+        raise InvalidInput("gamma must be between 0 and 1 inclusive, got {}", gamma)
 
 
 @rule
 def refuse_step(handle: Handle, fault: int, agent: int, state: Any, reward: float) -> None:
     """Raise the error for a fault that a handle returned."""
     if fault == Fault.BAD_STATE.value:
-        refuse(fault, address_of(handle.minds), _shown(state), 0)
+        refuse(fault, address_of(handle.agent_states), _shown(state), 0)
     if fault == Fault.BAD_REWARD.value:
-        refuse(fault, address_of(handle.minds), reward, 0)
-    refuse(fault, address_of(handle.minds), agent, len(handle.minds))
+        refuse(fault, address_of(handle.agent_states), reward, 0)
+    refuse(fault, address_of(handle.agent_states), agent, len(handle.agent_states))
 
 
 @rule
-def refuse(fault: int, minds: int = 0, value: Any = 0, size: int = 0) -> None:
+def refuse(fault: int, agent_states: int = 0, value: Any = 0, size: int = 0) -> None:
     """Raise the error for a fault: see `KernelFault`."""
-    raise KernelFault(minds, fault, value, size)
+    raise KernelFault(agent_states, fault, value, size)
 
 
 def _shown(state: Any) -> Any:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastrl._core.agent_state import Fault, Mind
+from fastrl._core.agent_state import AgentState, Fault
 from fastrl._core.choice import any_legal, is_legal
 from fastrl._core.jit.compiler import function_address, rule
-from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, span_at, window
 from fastrl._core.learner import Learner
-from fastrl._core.rollout import Tally
+from fastrl._core.rollout import EpisodeStats
 
 
 class Indices(Part):
@@ -43,15 +43,15 @@ class Vectors(Part):
         return finite
 
 
-class NoMasks(Part):
-    def note(self, mind: Mind, state: int, mask: Span) -> None:
+class MaskMemory(Part):
+    def note(self, agent: AgentState, state: int, mask: Span) -> None:
         """Remember a state's mask, if there is one and somewhere to keep it."""
 
-    def note_choice(self, mind: Mind, state: int, mask: Span) -> None:
+    def note_choice(self, agent: AgentState, state: int, mask: Span) -> None:
         """Likewise, but a choice under no mask shows that the state has none."""
 
 
-class SeenMasks(NoMasks):
+class StateMasks(MaskMemory):
     """A row of `forbidden` is all false until its state is seen, and all true if it has no mask."""
 
     forbidden: Span  # [table, state, action]; zeros take no memory until a mask is seen
@@ -59,25 +59,25 @@ class SeenMasks(NoMasks):
     table_size: int  # 0 if all agents share one
     n_actions: Const
 
-    def row(self, mind: Mind, state: int) -> Span:
-        first = mind.agent * self.table_size + state * self.n_actions
+    def row(self, agent: AgentState, state: int) -> Span:
+        first = agent.index * self.table_size + state * self.n_actions
         return window(self.forbidden, first, self.n_actions)
 
-    def note(self, mind: Mind, state: int, mask: Span) -> None:
+    def note(self, agent: AgentState, state: int, mask: Span) -> None:
         if mask is not None:
-            self.write(mind, state, mask)
+            self.write(agent, state, mask)
 
-    def note_choice(self, mind: Mind, state: int, mask: Span) -> None:
-        if mask is not None or rarely(self.flags[0] | self.flags[1] != 0):
-            self.write(mind, state, mask)
+    def note_choice(self, agent: AgentState, state: int, mask: Span) -> None:
+        if mask is not None or unlikely(self.flags[0] | self.flags[1] != 0):
+            self.write(agent, state, mask)
 
-    def write(self, mind: Mind, state: int, mask: Span) -> None:
-        forbidden, allows_all = self.row(mind, state), True
+    def write(self, agent: AgentState, state: int, mask: Span) -> None:
+        forbidden, allows_all = self.row(agent, state), True
         for action in range(self.n_actions):
             allows_all &= is_legal(mask, action)
         for action in range(self.n_actions):
             forbidden[action] = allows_all | (not is_legal(mask, action))
-        if rarely(not self.flags[0]):
+        if unlikely(not self.flags[0]):
             self.flags[0] = 1
 
 
@@ -86,28 +86,28 @@ class Handle(Part):
 
     learner: Learner
     observations: Indices | Vectors
-    seen: NoMasks
-    minds: Span
+    seen: MaskMemory
+    agent_states: Span
     n_actions: Const
 
-    def act(self, agent: int, observation: Any, mask: Span) -> int:
+    def act(self, agent_index: int, observation: Any, mask: Span) -> int:
         """Return an action, or a fault."""
-        if rarely(np.uint64(agent) >= np.uint64(len(self.minds))):
+        if unlikely(np.uint64(agent_index) >= np.uint64(len(self.agent_states))):
             return Fault.BAD_AGENT.value
-        if rarely(not self.observations.holds(observation)):
+        if unlikely(not self.observations.holds(observation)):
             return Fault.BAD_STATE.value
-        if rarely(not any_legal(mask)):
+        if unlikely(not any_legal(mask)):
             return Fault.EMPTY_MASK.value
-        mind = self.minds[agent]
-        state = self.learner.perceive(mind, observation)
-        self.seen.note_choice(mind, state, mask)
-        action = self.learner.act(mind, state, mask)
-        mind.waiting = True
-        return _take_fault(mind) if rarely(mind.fault != 0) else action
+        agent = self.agent_states[agent_index]
+        state = self.learner.encode(agent, observation)
+        self.seen.note_choice(agent, state, mask)
+        action = self.learner.act(agent, state, mask)
+        agent.awaiting_observe = True
+        return _take_fault(agent) if unlikely(agent.fault != 0) else action
 
     def observe(
         self,
-        agent: int,
+        agent_index: int,
         observation: Any,
         reward: float,
         terminated: bool,
@@ -115,37 +115,37 @@ class Handle(Part):
         mask: Span,
     ) -> int:
         """Return 0, or a fault."""
-        if rarely(np.uint64(agent) >= np.uint64(len(self.minds))):
+        if unlikely(np.uint64(agent_index) >= np.uint64(len(self.agent_states))):
             return Fault.BAD_AGENT.value
-        if rarely(not self.observations.holds(observation)):
+        if unlikely(not self.observations.holds(observation)):
             return Fault.BAD_STATE.value
-        if rarely(not math.isfinite(reward)):
+        if unlikely(not math.isfinite(reward)):
             return Fault.BAD_REWARD.value
-        if rarely(not (terminated or any_legal(mask))):
+        if unlikely(not (terminated or any_legal(mask))):
             return Fault.EMPTY_MASK.value
-        mind = self.minds[agent]
-        if rarely(not mind.waiting):
+        agent = self.agent_states[agent_index]
+        if unlikely(not agent.awaiting_observe):
             return Fault.NO_ACTION.value
-        state = self.learner.perceive(mind, observation)
+        state = self.learner.encode(agent, observation)
         if not terminated:
-            self.seen.note(mind, state, mask)
-        self.learner.observe(mind, state, reward, terminated, truncated, mask)
-        mind.waiting = False
-        return _take_fault(mind) if rarely(mind.fault != 0) else 0
+            self.seen.note(agent, state, mask)
+        self.learner.observe(agent, state, reward, terminated, truncated, mask)
+        agent.awaiting_observe = False
+        return _take_fault(agent) if unlikely(agent.fault != 0) else 0
 
 
 @rule
-def _take_fault(mind: Mind) -> int:
-    fault, mind.fault = mind.fault, 0
+def _take_fault(agent: AgentState) -> int:
+    fault, agent.fault = agent.fault, 0
     return fault
 
 
-class NoMask(Part):
+class Unmasked(Part):
     def at(self, address: int, size: int) -> Span:
         return None
 
 
-class ByteMask(NoMask):
+class MaskAtAddress(Unmasked):
     def at(self, address: int, size: int) -> Span:
         return span_at(address, np.uint8, size, 1)
 
@@ -153,14 +153,14 @@ class ByteMask(NoMask):
 # The C functions below take pointers as integers. `masks` is there for its type alone.
 
 
-def _act(handle: Handle, masks: NoMask, agent: int, index: int, vector: int, mask: int) -> int:
+def _act(handle: Handle, masks: Unmasked, agent: int, index: int, vector: int, mask: int) -> int:
     observation = handle.observations.read(index, vector)
     return handle.act(agent, observation, masks.at(mask, handle.n_actions))
 
 
 def _observe(
     handle: Handle,
-    masks: NoMask,
+    masks: Unmasked,
     agent: int,
     index: int,
     vector: int,
@@ -173,32 +173,34 @@ def _observe(
     return handle.observe(agent, observation, reward, terminated != 0, truncated != 0, legal)
 
 
-def _interrupt(handle: Handle, agent: int) -> int:
-    mind = handle.minds[agent]
-    mind.waiting = False
-    handle.learner.interrupt(mind)
-    return _take_fault(mind)
+def _interrupt(handle: Handle, agent_index: int) -> int:
+    agent = handle.agent_states[agent_index]
+    agent.awaiting_observe = False
+    handle.learner.interrupt(agent)
+    return _take_fault(agent)
 
 
-class Ledger(Part):
+class StatsHandle(Part):
     """A history that is kept from outside the fused loop."""
 
-    tally: Tally
-    walkers: Span
+    stats: EpisodeStats
+    rollouts: Span
 
 
-def _record(ledger: Ledger, agent: int, now: int, earned: float, length: int, cut: int) -> int:
+def _record(
+    stats_handle: StatsHandle, agent: int, now: int, earned: float, length: int, cut: int
+) -> int:
     """Count an episode, or with a `length` of 0 only bring the history up to `now`.
 
     `earned` is then the reward of the episodes that are under way.
     """
-    walker = ledger.walkers[agent]
+    rollout = stats_handle.rollouts[agent]
     if length:
-        ledger.tally.add_episode(agent, walker, earned, length, now)
-        walker.cut += cut
+        stats_handle.stats.add_episode(agent, rollout, earned, length, now)
+        rollout.cut += cut
     else:
-        walker.earned = earned
-        ledger.tally.close_points(agent, walker, now)
+        rollout.earned = earned
+        stats_handle.stats.close_points(agent, rollout, now)
     return 0
 
 
@@ -206,7 +208,7 @@ _INT, _FLOAT = types.int64, types.float64
 
 
 def masks_type(masked: bool) -> Any:
-    return (ByteMask if masked else NoMask)()._numba_type_
+    return (MaskAtAddress if masked else Unmasked)()._numba_type_
 
 
 def act_address(handle: Handle, masked: bool) -> int:
@@ -222,5 +224,5 @@ def interrupt_address(handle: Handle) -> int:
     return function_address(_interrupt, (handle._numba_type_, _INT))
 
 
-def record_address(ledger: Ledger) -> int:
-    return function_address(_record, (ledger._numba_type_, _INT, _INT, _FLOAT, _INT, _INT))
+def record_address(stats_handle: StatsHandle) -> int:
+    return function_address(_record, (stats_handle._numba_type_, _INT, _INT, _FLOAT, _INT, _INT))

@@ -23,7 +23,7 @@ ROWS = 256  # a longer batch is taken in parts, which stay in the cache
 class Batches(Part):
     network: Network
     alpha: Constant
-    minds: Span
+    agent_states: Span
 
 
 def _update(
@@ -45,7 +45,7 @@ def _update(
     next_actions = span_at(next_actions_at, np.int64, total, 1)
     rewards = span_at(rewards_at, np.float64, total, 1)
     terminated = span_at(terminated_at, np.uint8, total, 1)
-    errors = span_at(errors_at, np.float64, len(batches.minds) * total, 1)
+    errors = span_at(errors_at, np.float64, len(batches.agent_states) * total, 1)
     valid = _in_range(states) & _in_range(next_states) & _in_range(rewards)
     for index in range(total):
         valid &= 0 <= actions[index] < network.n_outputs
@@ -53,34 +53,36 @@ def _update(
     if not valid:
         return Fault.BAD_STATE.value
 
-    for agent in range(len(batches.minds)):
-        mind, bound = batches.minds[agent], 0.0
-        rate = batches.alpha.value(mind, mind.alpha, 0, 0)
+    for agent_index in range(len(batches.agent_states)):
+        agent, bound = batches.agent_states[agent_index], 0.0
+        rate = batches.alpha.value(agent, agent.alpha, 0, 0)
         for done in range(0, total, ROWS):
             count = min(ROWS, total - done)
-            _load(network.inputs(agent, 0, count), window(states, done * width, count * width))
             _load(
-                network.inputs(agent, count, count),
+                network.inputs(agent_index, 0, count), window(states, done * width, count * width)
+            )
+            _load(
+                network.inputs(agent_index, count, count),
                 window(next_states, done * width, count * width),
             )
-            network.forward_pairs(agent, count)
+            network.forward_pairs(agent_index, count)
             for row in range(count):
                 index = done + row
-                next_value = network.output(agent, count + row)[next_actions[index]]
-                errors[agent * total + index] = network.aim(
-                    agent,
+                next_value = network.output(agent_index, count + row)[next_actions[index]]
+                errors[agent_index * total + index] = network.set_td_gradient(
+                    agent_index,
                     row,
                     actions[index],
                     rewards[index],
-                    mind.gamma,
+                    agent.gamma,
                     0.0 if terminated[index] else next_value,
                 )
-            bound = network.improve_in_parts(agent, done, count, total, rate, bound)
+            bound = network.improve_in_parts(agent_index, done, count, total, rate, bound)
             if bound == math.inf:
                 return Fault.NOT_FINITE.value
-        mind.steps += total
+        agent.steps += total
         for _ in range(total):
-            batches.alpha.tick(mind.alpha, False)
+            batches.alpha.tick(agent.alpha, False)
     return 0
 
 

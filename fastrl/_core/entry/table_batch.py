@@ -14,14 +14,14 @@ from fastrl._core.choice import (
     note_best,
     reads_values,
 )
-from fastrl._core.entry.handle import ByteMask, NoMask
+from fastrl._core.entry.handle import MaskAtAddress, Unmasked
 from fastrl._core.jit.compiler import function_address, rule
-from fastrl._core.jit.intrinsics import blend, rarely
+from fastrl._core.jit.intrinsics import blend, unlikely
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.row_scan import row_max
 from fastrl._core.jit.spans import Span, on_stack, prefetch, prefetch_all, span_at, window
 from fastrl._core.random import draw
-from fastrl._core.td import nudge, td_error
+from fastrl._core.td import apply_update, td_error
 
 _CACHED_CELLS = 2**15
 
@@ -32,7 +32,7 @@ def apply(
 ) -> tuple[float, bool]:
     """Update one value. Return the TD error, and False if the result was not finite."""
     error = td_error(np.float64(row[action]), reward, gamma, next_value)
-    return error, nudge(row, action, alpha, error)[1]
+    return error, apply_update(row, action, alpha, error)[1]
 
 
 class Layout(Part):
@@ -40,7 +40,7 @@ class Layout(Part):
 
     like: Span
     streams: Span
-    masks: NoMask
+    masks: Unmasked
     on_policy: Const
     n_actions: Const
     dense: Const  # a row's values lie side by side
@@ -102,18 +102,18 @@ def _choose(layout: Layout, table_address: int, columns: int, mask: int, count: 
         if index < 0:
             continue
         row, legal = layout.row(table, states[index]), layout.mask(mask, index)
-        epsilon, luck = epsilons[index], bits[index] if wide else draw(held[0])
+        epsilon, random_bits = epsilons[index], bits[index] if wide else draw(held[0])
         if words:
             noted = window(notes, states[index] * words, words)
-            if not any_legal(noted) and reads_values(row, epsilon, luck):
-                if rarely(has_nan(row, None)):
+            if not any_legal(noted) and reads_values(row, epsilon, random_bits):
+                if unlikely(has_nan(row, None)):
                     return index
                 note_best(row, noted)
-            actions[index] = epsilon_greedy(row, None, epsilon, luck, noted)
+            actions[index] = epsilon_greedy(row, None, epsilon, random_bits, noted)
         else:
-            if reads_values(row, epsilon, luck) and rarely(has_nan(row, legal)):
+            if reads_values(row, epsilon, random_bits) and unlikely(has_nan(row, legal)):
                 return index
-            actions[index] = epsilon_greedy(row, legal, epsilon, luck)
+            actions[index] = epsilon_greedy(row, legal, epsilon, random_bits)
     stream[0] = held[0]
     return count
 
@@ -169,7 +169,7 @@ def address(
     layout = Layout(
         like,
         np.zeros(0, STREAM),
-        (ByteMask if masked else NoMask)(),
+        (MaskAtAddress if masked else Unmasked)(),
         on_policy,
         n_actions,
         dense,

@@ -13,7 +13,7 @@ class AliasJob(Part):
     codes: Span
     reward: Span
     n_actions: int
-    width: int  # of `Even`, or 0 for `Ragged`
+    width: int  # of `Padded`, or 0 for `Csr`
     cells: Span  # to be filled
     rewards: Span  # to be filled
     shares: Span  # scratch, as long as the longest list

@@ -2,26 +2,26 @@
 
 from typing import Any
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Span
-from fastrl._core.rollout import Walker
+from fastrl._core.rollout import Rollout
 
 
 class Env(Part):
     """A compiled environment. An observation is an index, or a span of float64.
 
-    It draws from the mind's stream, and keeps each agent's state in the walker or its own arrays.
+    It draws from the mind's stream, and keeps each agent's state in the rollout or its own arrays.
     """
 
-    def reset(self, mind: Mind, walker: Walker) -> Any:
+    def reset(self, agent: AgentState, rollout: Rollout) -> Any:
         """Start an episode and return its first observation."""
         raise NotImplementedError
 
-    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[Any, float, bool]:
+    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Any, float, bool]:
         """Return the observation, the reward, and whether the episode has terminated."""
         raise NotImplementedError
 
-    def mask(self, walker: Walker) -> Span:
+    def mask(self, rollout: Rollout) -> Span:
         """Return the flags of the actions that are legal now, or None if all always are."""
         return None

@@ -1,18 +1,18 @@
 """Blackjack from an infinite deck (Sutton and Barto, example 5.1), as Gymnasium deals it."""
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.envs.base import Env
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.spans import Span
 from fastrl._core.random import below
-from fastrl._core.rollout import Walker
+from fastrl._core.rollout import Rollout
 
 SHAPE = 32, 11, 2  # the player's total, the dealer's card, and whether an ace counts as 11
 _PER_TOTAL = SHAPE[1] * SHAPE[2]
 
 
 class Blackjack(Env):
-    """`walker.place` is the observation's row, and `walker.luck` says if the hand is a natural.
+    """`rollout.env_state` is the observation's row, and `random_bits` marks a natural.
 
     The dealer's hidden card is drawn only when it is turned over, which an infinite deck allows.
     """
@@ -21,36 +21,38 @@ class Blackjack(Env):
     natural_beats_21: int
     natural_reward: float  # for a win with a natural
 
-    def reset(self, mind: Mind, walker: Walker) -> int:
-        total, soft = self.hit(mind, 0, 0)
-        total, soft = self.hit(mind, total, soft)
-        walker.luck = total == 21
-        walker.place = total * _PER_TOTAL + 2 * self.card(mind) + soft
-        return walker.place
+    def reset(self, agent: AgentState, rollout: Rollout) -> int:
+        total, soft = self.hit(agent, 0, 0)
+        total, soft = self.hit(agent, total, soft)
+        rollout.random_bits = total == 21
+        rollout.env_state = total * _PER_TOTAL + 2 * self.card(agent) + soft
+        return rollout.env_state
 
-    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[int, float, bool]:
-        total, shown = walker.place // _PER_TOTAL, walker.place % _PER_TOTAL >> 1
+    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[int, float, bool]:
+        total, shown = rollout.env_state // _PER_TOTAL, rollout.env_state % _PER_TOTAL >> 1
         if action:
-            total, soft = self.hit(mind, total, walker.place & 1)
-            walker.place, walker.luck = total * _PER_TOTAL + 2 * shown + soft, 0
-            return walker.place, -1.0 if total > 21 else 0.0, total > 21
+            total, soft = self.hit(agent, total, rollout.env_state & 1)
+            rollout.env_state, rollout.random_bits = total * _PER_TOTAL + 2 * shown + soft, 0
+            return rollout.env_state, -1.0 if total > 21 else 0.0, total > 21
 
         dealer, soft = _add(0, 0, shown)
-        dealer, soft = self.hit(mind, dealer, soft)
+        dealer, soft = self.hit(agent, dealer, soft)
         dealer_has_natural = dealer == 21
         while dealer < 17:
-            dealer, soft = self.hit(mind, dealer, soft)
+            dealer, soft = self.hit(agent, dealer, soft)
         dealer *= dealer <= 21
         reward = float(int(total > dealer) - int(total < dealer))
-        if walker.luck and (reward > 0.0 or (self.natural_beats_21 and not dealer_has_natural)):
+        if rollout.random_bits and (
+            reward > 0.0 or (self.natural_beats_21 and not dealer_has_natural)
+        ):
             reward = self.natural_reward
-        return walker.place, reward, True
+        return rollout.env_state, reward, True
 
-    def card(self, mind: Mind) -> int:
-        return self.deck[below(mind, len(self.deck))]
+    def card(self, agent: AgentState) -> int:
+        return self.deck[below(agent, len(self.deck))]
 
-    def hit(self, mind: Mind, total: int, soft: int) -> tuple[int, int]:
-        return _add(total, soft, self.card(mind))
+    def hit(self, agent: AgentState, total: int, soft: int) -> tuple[int, int]:
+        return _add(total, soft, self.card(agent))
 
 
 @rule

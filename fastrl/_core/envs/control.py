@@ -5,45 +5,45 @@ from typing import Any
 
 import numpy as np
 
-from fastrl._core.agent_state import Fault, Mind
+from fastrl._core.agent_state import AgentState, Fault
 from fastrl._core.envs.base import Env
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.fast_math import sine_cosine
-from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.spans import Span, window
 from fastrl._core.random import uniform
-from fastrl._core.rollout import Walker
+from fastrl._core.rollout import Rollout
 
 BODY_SIZE = 16  # whole cache lines, which threads then never share
 _STATE_SIZE = 4
 _LARGEST_OBSERVATION = float(np.finfo(np.float32).max)
 
 
-class Mechanism(Env):
+class ClassicControl(Env):
     """The state is float64, and an observation is rounded to float32."""
 
     bodies: Span  # [agent, `BODY_SIZE`]: the state, then the observation
 
-    def state(self, mind: Mind) -> Span:
-        return window(self.bodies, mind.agent * BODY_SIZE, _STATE_SIZE)
+    def state(self, agent: AgentState) -> Span:
+        return window(self.bodies, agent.index * BODY_SIZE, _STATE_SIZE)
 
-    def show(self, mind: Mind, numbers: Any) -> Span:
-        observation = window(self.bodies, mind.agent * BODY_SIZE + _STATE_SIZE, len(numbers))
+    def show(self, agent: AgentState, numbers: Any) -> Span:
+        observation = window(self.bodies, agent.index * BODY_SIZE + _STATE_SIZE, len(numbers))
         for index in range(len(numbers)):
             observation[index] = np.float32(numbers[index])
         return observation
 
-    def move_to(self, mind: Mind, numbers: Any) -> None:
+    def move_to(self, agent: AgentState, numbers: Any) -> None:
         """Take a new state, unless extreme constants have made the integration blow up."""
         size = abs(numbers[0]) + abs(numbers[1]) + abs(numbers[2]) + abs(numbers[3])
-        if rarely(not size <= _LARGEST_OBSERVATION):
-            mind.fault = Fault.BAD_STATE.value
+        if unlikely(not size <= _LARGEST_OBSERVATION):
+            agent.fault = Fault.BAD_STATE.value
         else:
-            state = self.state(mind)
+            state = self.state(agent)
             state[0], state[1], state[2], state[3] = numbers
 
 
-class CartPole(Mechanism):
+class CartPole(ClassicControl):
     """Barto, Sutton and Anderson (1983). The state is x, its speed, θ and its speed."""
 
     gravity: float
@@ -59,14 +59,14 @@ class CartPole(Mechanism):
     falling_reward: float
     semi_implicit: int
 
-    def reset(self, mind: Mind, walker: Walker) -> Span:
-        state = self.state(mind)
+    def reset(self, agent: AgentState, rollout: Rollout) -> Span:
+        state = self.state(agent)
         for index in range(4):
-            state[index] = _between(mind, -0.05, 0.05)
-        return self.show(mind, state)
+            state[index] = _between(agent, -0.05, 0.05)
+        return self.show(agent, state)
 
-    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[Span, float, bool]:
-        state, tau, per_mass = self.state(mind), self.tau, 1.0 / self.total_mass
+    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Span, float, bool]:
+        state, tau, per_mass = self.state(agent), self.tau, 1.0 / self.total_mass
         x, speed, theta, spin = state[0], state[1], state[2], state[3]
         sine, cosine = sine_cosine(theta)
         force = (2 * action - 1) * self.force_mag
@@ -78,12 +78,16 @@ class CartPole(Mechanism):
         if self.semi_implicit:
             speed, spin = new_speed, new_spin
         x, theta = x + tau * speed, theta + tau * spin
-        self.move_to(mind, (x, new_speed, theta, new_spin))
+        self.move_to(agent, (x, new_speed, theta, new_spin))
         fallen = (abs(x) > self.x_threshold) | (abs(theta) > self.theta_threshold_radians)
-        return self.show(mind, state), self.falling_reward if fallen else self.living_reward, fallen
+        return (
+            self.show(agent, state),
+            self.falling_reward if fallen else self.living_reward,
+            fallen,
+        )
 
 
-class MountainCar(Mechanism):
+class MountainCar(ClassicControl):
     """Moore (1990). The state is the position and the velocity."""
 
     min_position: float
@@ -94,29 +98,29 @@ class MountainCar(Mechanism):
     force: float
     gravity: float
 
-    def reset(self, mind: Mind, walker: Walker) -> Span:
-        state = self.state(mind)
-        state[0], state[1] = _between(mind, -0.6, -0.4), 0.0
-        return self.show(mind, (state[0], state[1]))
+    def reset(self, agent: AgentState, rollout: Rollout) -> Span:
+        state = self.state(agent)
+        state[0], state[1] = _between(agent, -0.6, -0.4), 0.0
+        return self.show(agent, (state[0], state[1]))
 
-    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[Span, float, bool]:
-        state = self.state(mind)
-        position, slope = state[0], sine_cosine(3.0 * state[0])[1]
-        velocity = state[1] + ((action - 1) * self.force - slope * self.gravity)
+    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Span, float, bool]:
+        state = self.state(agent)
+        position, grad = state[0], sine_cosine(3.0 * state[0])[1]
+        velocity = state[1] + ((action - 1) * self.force - grad * self.gravity)
         # Predictable branches, as clipping would lengthen the chain from one action to the next.
-        if rarely(abs(velocity) > self.max_speed):
+        if unlikely(abs(velocity) > self.max_speed):
             velocity = _clip(velocity, -self.max_speed, self.max_speed)
         position += velocity
-        if rarely(position <= self.min_position or position > self.max_position):
+        if unlikely(position <= self.min_position or position > self.max_position):
             position = _clip(position, self.min_position, self.max_position)
             if position == self.min_position and velocity < 0.0:
                 velocity = 0.0
         state[0], state[1] = position, velocity
         arrived = (position >= self.goal_position) & (velocity >= self.goal_velocity)
-        return self.show(mind, (position, velocity)), -1.0, arrived
+        return self.show(agent, (position, velocity)), -1.0, arrived
 
 
-class Acrobot(Mechanism):
+class Acrobot(ClassicControl):
     """Sutton (1996). The state is the two joints' angles, then their speeds."""
 
     torques: Span  # [action]
@@ -131,16 +135,16 @@ class Acrobot(Mechanism):
     weight_2: float  # m₂ lc₂ g
     by_the_book: int  # the paper leaves out one centrifugal term
 
-    def reset(self, mind: Mind, walker: Walker) -> Span:
-        state = self.state(mind)
+    def reset(self, agent: AgentState, rollout: Rollout) -> Span:
+        state = self.state(agent)
         for index in range(4):
-            state[index] = np.float32(_between(mind, -0.1, 0.1))
-        return self.look(mind)[0]
+            state[index] = np.float32(_between(agent, -0.1, 0.1))
+        return self.look(agent)[0]
 
-    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[Span, float, bool]:
-        state, torque = self.state(mind), self.torques[action]
+    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Span, float, bool]:
+        state, torque = self.state(agent), self.torques[action]
         if self.torque_noise > 0.0:
-            torque += _between(mind, -self.torque_noise, self.torque_noise)
+            torque += _between(agent, -self.torque_noise, self.torque_noise)
         end = probe = start = state[0], state[1], state[2], state[3]
         for stage in range(4):  # of the classical Runge-Kutta method
             rates = self.rates(probe, torque)
@@ -148,8 +152,8 @@ class Acrobot(Mechanism):
             probe = _advanced(start, rates, self.dt * (0.5 if stage < 2 else 1.0))
         speed_1 = _clip(end[2], -self.max_speed_1, self.max_speed_1)
         speed_2 = _clip(end[3], -self.max_speed_2, self.max_speed_2)
-        self.move_to(mind, (_wrap(end[0]), _wrap(end[1]), speed_1, speed_2))
-        observation, height = self.look(mind)
+        self.move_to(agent, (_wrap(end[0]), _wrap(end[1]), speed_1, speed_2))
+        observation, height = self.look(agent)
         return observation, 0.0 if height > 1.0 else -1.0, height > 1.0
 
     def rates(self, state: Any, torque: float) -> tuple[float, float, float, float]:
@@ -166,17 +170,17 @@ class Acrobot(Mechanism):
         turning_1 = (self.inertia_2 * force_1 - shared * force_2) * scale
         return speed_1, speed_2, turning_1, (whole * force_2 - shared * force_1) * scale
 
-    def look(self, mind: Mind) -> tuple[Span, float]:
+    def look(self, agent: AgentState) -> tuple[Span, float]:
         """Return the observation, and the height of the tip."""
-        state = self.state(mind)
+        state = self.state(agent)
         (sine_1, cosine_1), (sine_2, cosine_2) = sine_cosine(state[0]), sine_cosine(state[1])
-        observation = self.show(mind, (cosine_1, sine_1, cosine_2, sine_2, state[2], state[3]))
+        observation = self.show(agent, (cosine_1, sine_1, cosine_2, sine_2, state[2], state[3]))
         return observation, sine_1 * sine_2 - cosine_1 * cosine_2 - cosine_1
 
 
 @rule
-def _between(mind: Mind, low: float, high: float) -> float:
-    return low + (high - low) * uniform(mind)
+def _between(agent: AgentState, low: float, high: float) -> float:
+    return low + (high - low) * uniform(agent)
 
 
 @rule
@@ -187,7 +191,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 @rule
 def _wrap(angle: float) -> float:
-    if rarely(abs(angle) > math.pi):
+    if unlikely(abs(angle) > math.pi):
         return angle - 2 * math.pi * np.rint(angle / (2 * math.pi))
     return angle
 

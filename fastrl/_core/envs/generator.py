@@ -18,13 +18,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrl._core.agent_state import MIND, Mind
+from fastrl._core.agent_state import AGENT_STATE, AgentState
 from fastrl._core.jit.compiler import function_address, rule
 from fastrl._core.jit.spans import span_at
 from fastrl._core.random import draw, uniform
 
 GENERATOR = numba.typeof(np.random.Generator(np.random.SFC64(0)))
-MIND_TYPE = numba.from_dtype(MIND)
+AGENT_STATE_TYPE = numba.from_dtype(AGENT_STATE)
 _POINTER = ctypes.c_void_p
 
 
@@ -39,12 +39,12 @@ _lent = _python_api("PyThread_tss_get", _POINTER, _POINTER)
 
 
 @rule
-def _draw_half(mind: Mind) -> np.uint32:
-    return np.uint32(draw(mind) >> np.uint64(32))
+def _draw_half(agent: AgentState) -> np.uint32:
+    return np.uint32(draw(agent) >> np.uint64(32))
 
 
 @intrinsic
-def generator_of(typing: Any, mind: Any, parent: Any) -> Any:
+def generator_of(typing: Any, agent: Any, parent: Any) -> Any:
     """Return a generator that draws from the mind's stream. `parent` is from `parent_address`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -59,16 +59,16 @@ def generator_of(typing: Any, mind: Any, parent: Any) -> Any:
             function = ir.Function(builder.module, shape, builder.module.get_unique_name(name))
             function.linkage = "internal"
             body = ir.IRBuilder(function.append_basic_block())
-            inner = context.compile_subroutine(body, source, result(mind)).fndesc
+            inner = context.compile_subroutine(body, source, result(agent)).fndesc
             body.ret(
-                context.call_internal_no_propagate(body, inner, result(mind), function.args)[1]
+                context.call_internal_no_propagate(body, inner, result(agent), function.args)[1]
             )
             setattr(bits, f"fnptr_next_{name}", builder.ptrtoint(function, bits.state.type))
         generator.bit_generator = bits._getvalue()
         generator.parent = builder.inttoptr(values[1], generator.parent.type)
         return generator._getvalue()
 
-    return GENERATOR(mind, types.int64), emit
+    return GENERATOR(agent, types.int64), emit
 
 
 def enters_python(result: Any) -> bool:
@@ -82,13 +82,13 @@ def parent_address(lending: bool) -> int:
 
 
 @contextlib.contextmanager
-def lent(builder: Any, mind: Any) -> Iterator[None]:
+def lent(builder: Any, agent: Any) -> Iterator[None]:
     """Emit code around the block's that lends a mind to Python. The block must not return early."""
     key = builder.inttoptr(cgutils.intp_t(_KEY), cgutils.voidptr_t)
     kind = ir.FunctionType(cgutils.int32_t, [cgutils.voidptr_t] * 2)
     store = cgutils.get_or_insert_function(builder.module, kind, "PyThread_tss_set")
     before = _emit_lent(builder, key)  # one simulator can train an agent on another
-    builder.call(store, [key, builder.bitcast(mind, cgutils.voidptr_t)])
+    builder.call(store, [key, builder.bitcast(agent, cgutils.voidptr_t)])
     yield
     builder.call(store, [key, before])
 
@@ -103,36 +103,36 @@ def _emit_lent(builder: Any, key: Any) -> Any:
 def _lent_or(typing: Any, key: Any, spare: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         key, spare = (builder.inttoptr(value, cgutils.voidptr_t) for value in values)
-        mind = _emit_lent(builder, key)
-        mind = builder.select(cgutils.is_null(builder, mind), spare, mind)
-        return builder.bitcast(mind, context.get_value_type(MIND_TYPE))
+        agent = _emit_lent(builder, key)
+        agent = builder.select(cgutils.is_null(builder, agent), spare, agent)
+        return builder.bitcast(agent, context.get_value_type(AGENT_STATE_TYPE))
 
-    return MIND_TYPE(types.int64, types.int64), emit
+    return AGENT_STATE_TYPE(types.int64, types.int64), emit
 
 
 @rule
-def _mind_at(state: int) -> Mind:
+def _agent_state_at(state: int) -> AgentState:
     words = span_at(state, np.int64, 2, 1)
     return _lent_or(words[0], words[1])
 
 
 def _next_uint64(state: int) -> np.uint64:
-    return draw(_mind_at(state))
+    return draw(_agent_state_at(state))
 
 
 def _next_uint32(state: int) -> np.uint32:
-    return _draw_half(_mind_at(state))
+    return _draw_half(_agent_state_at(state))
 
 
 def _next_double(state: int) -> float:
-    return uniform(_mind_at(state))
+    return uniform(_agent_state_at(state))
 
 
 class _LentBits(np.random.BitGenerator):
     def __init__(self) -> None:
         super().__init__(0)
         # NumPy's callbacks cannot raise, so a method that is kept past the call draws from this.
-        self._spare = np.zeros(1, MIND)
+        self._spare = np.zeros(1, AGENT_STATE)
         self._words = np.array([_KEY, self._spare.ctypes.data], np.int64)
         sources = _next_uint64, _next_uint32, _next_double, _next_uint64
         functions = (function_address(source, (types.int64,)) for source in sources)

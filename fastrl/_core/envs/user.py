@@ -14,27 +14,29 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.entry.handle import Indices, Vectors
 from fastrl._core.envs.base import Env
 from fastrl._core.envs.generator import (
+    AGENT_STATE_TYPE,
     GENERATOR,
-    MIND_TYPE,
     enters_python,
     generator_of,
     lent,
     parent_address,
 )
-from fastrl._core.errors import Refused
+from fastrl._core.errors import InvalidInput
 from fastrl._core.jit.compiler import inner_address, rule
 from fastrl._core.jit.spans import Span, address_of, span_at, window
-from fastrl._core.rollout import Walker
+from fastrl._core.rollout import Rollout
 
 # (mind, address of the state, action, address of the vector) -> (row, reward, terminated)
-ADAPTER = types.Tuple([types.int64, types.float64, types.boolean])(MIND_TYPE, *[types.int64] * 3)
+ADAPTER = types.Tuple([types.int64, types.float64, types.boolean])(
+    AGENT_STATE_TYPE, *[types.int64] * 3
+)
 
 
-class Foreign(Env):
+class UserEnv(Env):
     reset_address: int
     step_address: int
     states: Span  # bytes, [agent, `stride`]: the user's state, then at `vector_offset` its vector
@@ -44,25 +46,25 @@ class Foreign(Env):
     masks: Span  # [state, action], or None
     n_actions: int
 
-    def call(self, address: int, mind: Mind, walker: Walker, action: int) -> Any:
-        state = address_of(self.states) + mind.agent * self.stride
+    def call(self, address: int, agent: AgentState, rollout: Rollout, action: int) -> Any:
+        state = address_of(self.states) + agent.index * self.stride
         vector = state + self.vector_offset
-        walker.place, reward, terminated = _call(address, mind, state, action, vector)
-        return self.observations.read(walker.place, vector), reward, terminated
+        rollout.env_state, reward, terminated = _call(address, agent, state, action, vector)
+        return self.observations.read(rollout.env_state, vector), reward, terminated
 
-    def reset(self, mind: Mind, walker: Walker) -> Any:
-        return self.call(self.reset_address, mind, walker, 0)[0]
+    def reset(self, agent: AgentState, rollout: Rollout) -> Any:
+        return self.call(self.reset_address, agent, rollout, 0)[0]
 
-    def step(self, mind: Mind, walker: Walker, action: int) -> tuple[Any, float, bool]:
-        return self.call(self.step_address, mind, walker, action)
+    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Any, float, bool]:
+        return self.call(self.step_address, agent, rollout, action)
 
-    def mask(self, walker: Walker) -> Span:
-        return window(self.masks, walker.place * self.n_actions, self.n_actions)
+    def mask(self, rollout: Rollout) -> Span:
+        return window(self.masks, rollout.env_state * self.n_actions, self.n_actions)
 
 
 def _caller(lending: bool) -> Any:
     @intrinsic
-    def call(typing: Any, address: Any, mind: Any, state: Any, action: Any, vector: Any) -> Any:
+    def call(typing: Any, address: Any, agent: Any, state: Any, action: Any, vector: Any) -> Any:
         """Call an adapter by Numba's own convention, which unlike C's carries exceptions back."""
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -121,7 +123,9 @@ def _row(values: Span, low: Any, counts: Any) -> int:
     for index in range(len(values)):
         digit = values[index] - low[index]
         if not (0 <= digit < counts[index] and digit == int(digit)):
-            raise Refused("CompiledEnv: {} in an observation is outside its space", values[index])
+            raise InvalidInput(
+                "CompiledEnv: {} in an observation is outside its space", values[index]
+            )
         row = row * counts[index] + int(digit)
     return row
 
@@ -147,8 +151,8 @@ def adapter(
     inner = _checking(*form, parent_address(lending=True))
     target = inner_address(inner)
 
-    def lending(mind: Mind, address: int, action: int, vector: int) -> Any:
-        return _call_lending(target, mind, address, action, vector)
+    def lending(agent: AgentState, address: int, action: int, vector: int) -> Any:
+        return _call_lending(target, agent, address, action, vector)
 
     return [_compile(lending), inner]
 
@@ -169,33 +173,37 @@ def _checking(
     live = np.ones(1, bool) if live is None else live
     has_dead_ends = not live.all()
 
-    def adapted(mind: Mind, address: int, action: int, vector: int) -> Any:
+    def adapted(agent: AgentState, address: int, action: int, vector: int) -> Any:
         array = numba.carray(_pointer(address), shape, dtype)
-        rng = generator_of(mind, parent)
+        rng = generator_of(agent, parent)
         if is_step:
             observation, reward, terminated = function(array, action + first_action, rng)
         else:
             observation, reward, terminated = function(array, rng), 0.0, False
         earned = np.float64(reward)
         if not math.isfinite(earned):
-            raise Refused("CompiledEnv: a reward must be finite, got {}", earned)
+            raise InvalidInput("CompiledEnv: a reward must be finite, got {}", earned)
         if is_index:
             row: Any = np.int64(observation) - first
             if np.uint64(row) >= np.uint64(size):
-                raise Refused("CompiledEnv: observation {} is outside its space", row + first)
+                raise InvalidInput("CompiledEnv: observation {} is outside its space", row + first)
         else:
             row, values = 0, span_at(vector, np.float64, n_inputs, 1)
             count = flatten(observation, values, 0)
             if count != n_inputs:
-                raise Refused("CompiledEnv: an observation has {} numbers, not {}", count, n_inputs)
+                raise InvalidInput(
+                    "CompiledEnv: an observation has {} numbers, not {}", count, n_inputs
+                )
             if as_vector:
                 for index in range(n_inputs):
                     if not math.isfinite(values[index]):
-                        raise Refused("CompiledEnv: observation[{}] is not finite", index)
+                        raise InvalidInput("CompiledEnv: observation[{}] is not finite", index)
             else:
                 row = _row(values, low, counts)
         if has_dead_ends and not terminated and not live[row]:
-            raise Refused("CompiledEnv: action_mask allows no action in the live state {}", row)
+            raise InvalidInput(
+                "CompiledEnv: action_mask allows no action in the live state {}", row
+            )
         return row, earned, bool(terminated)
 
     return _compile(adapted)
@@ -220,13 +228,15 @@ def _pointer(typing: Any, address: Any) -> Any:
     return types.voidptr(types.int64), emit
 
 
-def reset_once(env: Env, minds: Any, walkers: Any, out: Any) -> None:
+def reset_once(env: Env, agent_states: Any, rollouts: Any, out: Any) -> None:
     """Start an episode for a caller in Python."""
-    flatten(env.reset(minds[0], walkers[0]), out, 0)
+    flatten(env.reset(agent_states[0], rollouts[0]), out, 0)
 
 
-def step_once(env: Env, minds: Any, walkers: Any, action: int, out: Any) -> tuple[float, bool]:
+def step_once(
+    env: Env, agent_states: Any, rollouts: Any, action: int, out: Any
+) -> tuple[float, bool]:
     """Take a step for a caller in Python."""
-    observation, reward, terminated = env.step(minds[0], walkers[0], action)
+    observation, reward, terminated = env.step(agent_states[0], rollouts[0], action)
     flatten(observation, out, 0)
     return reward, terminated

@@ -7,7 +7,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastrl._core.jit.compiler import rule
-from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.spans import call
 
 # Taylor's series in x², cut where the next term is below 1e-17 for |x| <= π/2.
@@ -56,7 +56,7 @@ def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
 @rule
 def sine_cosine(angle: float) -> tuple[float, float]:
     """Return both to within 5e-16. One that the caller ignores costs nothing."""
-    if rarely(not abs(angle) < _LARGEST_ANGLE):
+    if unlikely(not abs(angle) < _LARGEST_ANGLE):
         return math.sin(angle), math.cos(angle)
     half_turns = (angle * (1 / math.pi) + _ROUNDER) - _ROUNDER
     rest = (angle - half_turns * _PI_HEAD) - half_turns * _PI_TAIL

@@ -11,7 +11,7 @@ from fastrl._core.jit.spans import INT, call, on_gpu
 
 
 @intrinsic
-def times(typing: Any, left: Any, right: Any) -> Any:
+def mul_no_fma(typing: Any, left: Any, right: Any) -> Any:
     """Multiply and round. CUDA would fuse `a * b + c`, and its tables would differ from a CPU's."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -23,7 +23,7 @@ def times(typing: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def either(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """Choose without a branch, for a condition that is a matter of chance."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -37,7 +37,7 @@ def either(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def blend(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """`either` for floats, among which x86 selects without a branch only in vectors."""
+    """`select` for floats, among which x86 selects without a branch only in vectors."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if on_gpu(context) or "+sse4.1" not in context.codegen().magic_tuple()[2]:
@@ -56,7 +56,7 @@ def blend(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @intrinsic
-def rarely(typing: Any, condition: Any) -> Any:
+def unlikely(typing: Any, condition: Any) -> Any:
     """Pass a condition on, and keep the code that it guards out of the hot path's registers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

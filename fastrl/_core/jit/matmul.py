@@ -17,7 +17,7 @@ from fastrl._core.jit.matmul_tiles import (
     add_outer,
     add_product,
     copy_block,
-    one_at_a_time,
+    no_vectorize,
 )
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.row_scan import bits_reaching
@@ -181,7 +181,7 @@ def _add_columns(out: Span, base: Span, shares: Span, matrix: Any, height: int, 
     for column in range(width):
         share = shares[column]
         for row in range(height if share != 0 else 0):
-            one_at_a_time()
+            no_vectorize()
             out[row] += share * matrix[0][row * matrix[1] + column]
 
 

@@ -265,7 +265,7 @@ def accumulate(typing: Any, total: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def one_at_a_time(typing: Any) -> Any:
+def no_vectorize(typing: Any) -> Any:
     """Keep the loop around this from being vectorised. On a few numbers, LLVM's masked stores take
     several times as long as plain ones.
     """

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.entry.handle import Indices, Vectors
 from fastrl._core.jit.compiler import rule
-from fastrl._core.jit.matmul_tiles import one_at_a_time
+from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
 
@@ -20,7 +20,7 @@ LARGEST_NUMBER = float(np.finfo(np.float32).max)
 _REACH = 10.0  # deviations; a number that has hardly varied so far must not swamp the rest
 
 
-class Rows(Indices):
+class FiniteInputs(Indices):
     """Observations of a finite space, each given as the row that numbers it."""
 
     components: Span
@@ -31,7 +31,7 @@ class Rows(Indices):
     def is_category(self, index: int) -> bool:
         return self.components[index].is_category != 0
 
-    def spell(self, observation: Any, numbers: Span) -> None:
+    def unpack(self, observation: Any, numbers: Span) -> None:
         for index in range(len(numbers) - 1, 0, -1):
             component = self.components[index]
             numbers[index] = component.low + observation % component.count
@@ -59,7 +59,7 @@ class Numbers(Vectors):
                 valid &= 0 <= digit < component.count and digit == int(digit)
         return valid
 
-    def spell(self, observation: Any, numbers: Span) -> None:
+    def unpack(self, observation: Any, numbers: Span) -> None:
         for index in range(self.n_inputs):
             numbers[index] = observation[index]
 
@@ -67,7 +67,7 @@ class Numbers(Vectors):
 class Inputs(Part):
     """Numbers and rewards are taken as they come."""
 
-    observations: Rows | Numbers
+    observations: FiniteInputs | Numbers
 
     def n_numbers(self) -> int:
         return self.observations.n_numbers()
@@ -92,7 +92,9 @@ class Inputs(Part):
     def reward_scale(self, agent: int) -> float:
         return 1.0
 
-    def note(self, mind: Mind, count: int, numbers: Span, reward: float, ended: bool) -> None:
+    def note(
+        self, agent: AgentState, count: int, numbers: Span, reward: float, ended: bool
+    ) -> None:
         """Take in the state and the reward of transition number `count`, from 1."""
 
 
@@ -117,10 +119,12 @@ class ScaledInputs(Inputs):
     def reward_scale(self, agent: int) -> float:
         return self.own(agent)[self.n_numbers()].scale
 
-    def note(self, mind: Mind, count: int, numbers: Span, reward: float, ended: bool) -> None:
-        share, own = 1.0 / count, self.own(mind.agent)
+    def note(
+        self, agent: AgentState, count: int, numbers: Span, reward: float, ended: bool
+    ) -> None:
+        share, own = 1.0 / count, self.own(agent.index)
         for index in range(len(numbers)):  # by Welford's method
-            one_at_a_time()
+            no_vectorize()
             moments, gap = own[index], numbers[index] - own[index].mean
             moments.mean += share * gap
             moments.variance += share * (gap * (numbers[index] - moments.mean) - moments.variance)
@@ -128,7 +132,7 @@ class ScaledInputs(Inputs):
         rewards = own[len(numbers)]
         rewards.variance += share * (reward * reward - rewards.variance)
         rewards.endings += ended
-        horizon = 1.0 / (1.0 - mind.gamma * (1.0 - (rewards.endings + 1.0) / (count + 1.0)))
+        horizon = 1.0 / (1.0 - agent.gamma * (1.0 - (rewards.endings + 1.0) / (count + 1.0)))
         rewards.scale = _inverse_root(rewards.variance * horizon)
 
     def typical_reward(self, agent: int) -> float:

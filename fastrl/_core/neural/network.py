@@ -1,6 +1,6 @@
 """A fully connected network for each agent: the forward pass, the backward pass and the step.
 
-Callers write rows of `input`, run `forward`, read `output`, write the loss's `slope` with respect
+Callers write rows of `input`, run `forward`, read `output`, write the loss's `grad` with respect
 to each output, and call `improve`. Shapes are not compiled in, so a new one costs no compilation.
 """
 
@@ -15,7 +15,7 @@ from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.fast_math import TANH_REACH, short_tanh
 from fastrl._core.jit.intrinsics import rounded_like
 from fastrl._core.jit.matmul import MANY_ROWS, PANEL_SIZE, Products, sum_of_squares
-from fastrl._core.jit.matmul_tiles import one_at_a_time
+from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
 from fastrl._core.td import td_error
@@ -28,7 +28,7 @@ LAYER = np.dtype(
         ("biases", np.int64),
         ("inputs", np.int64),  # where they start in the workspace, [row, input]
         ("outputs", np.int64),
-        ("slopes", np.int64),  # of the loss, with respect to the outputs before their activation
+        ("grads", np.int64),  # of the loss, with respect to the outputs before their activation
     ]
 )
 COUNTER_STRIDE = 8  # a cache line for each agent
@@ -71,8 +71,8 @@ class Network(Part):
     def output(self, agent: int, row: int) -> Span:
         return self.area(agent, self.top().outputs + row * self.top().n_outputs, self.n_outputs)
 
-    def slope(self, agent: int, row: int) -> Span:
-        return self.area(agent, self.top().slopes + row * self.top().n_outputs, self.n_outputs)
+    def grad(self, agent: int, row: int) -> Span:
+        return self.area(agent, self.top().grads + row * self.top().n_outputs, self.n_outputs)
 
     def forward(self, agent: int, count: int) -> None:
         """Compute the outputs of the first `count` rows."""
@@ -90,16 +90,16 @@ class Network(Part):
         self.forward(agent, count)
         call_routine(self.routines[_FORWARD], (self, agent, self.n_copies - 1, count, count))
 
-    def aim(
+    def set_td_gradient(
         self, agent: int, row: int, action: int, reward: float, gamma: float, next_value: float
     ) -> float:
         """Give a row the slope of ½ (q(s, a) − [r + γ v′])², and return the TD error."""
         error = td_error(self.output(agent, row)[action], reward, gamma, next_value)
-        slope = self.slope(agent, row)
+        grad = self.grad(agent, row)
         for index in range(self.n_outputs):
-            one_at_a_time()
-            slope[index] = 0.0
-        slope[action] = -error
+            no_vectorize()
+            grad[index] = 0.0
+        grad[action] = -error
         return error
 
     def improve(self, agent: int, count: int, rate: float) -> bool:
@@ -172,25 +172,25 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
 def _backward(network: Network, agent: int, count: int, weight: float) -> float:
     """Carry the outputs' slopes, times `weight`, down the layers. Bound the gradient's norm."""
     width = network.top().n_outputs
-    slopes = network.area(agent, network.top().slopes, count * width)
+    grads = network.area(agent, network.top().grads, count * width)
     if network.dueling:
-        for start in range(0, len(slopes), width):
-            _separate(window(slopes, start, width))
-    for index in range(len(slopes)):
-        one_at_a_time()
-        slopes[index] *= weight
+        for start in range(0, len(grads), width):
+            _separate(window(grads, start, width))
+    for index in range(len(grads)):
+        no_vectorize()
+        grads[index] *= weight
     squared_bound = 0.0
     for index in range(len(network.layers) - 1, -1, -1):
         layer = network.layers[index]
         n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
         inputs = network.area(agent, layer.inputs, count * n_inputs)
-        slopes = network.area(agent, layer.slopes, count * n_outputs)
+        grads = network.area(agent, layer.grads, count * n_outputs)
         # By Cauchy and Schwarz; the biases have an input of 1 in each row.
-        squared_bound += (float(sum_of_squares(inputs)) + count) * sum_of_squares(slopes)
+        squared_bound += (float(sum_of_squares(inputs)) + count) * sum_of_squares(grads)
         if index:
-            below = network.area(agent, network.layers[index - 1].slopes, count * n_inputs)
+            below = network.area(agent, network.layers[index - 1].grads, count * n_inputs)
             weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
-            out, left, right = (below, n_inputs), (slopes, n_outputs), (weights, n_outputs)
+            out, left, right = (below, n_inputs), (grads, n_outputs), (weights, n_outputs)
             shape = count, n_inputs, n_outputs
             products, panel = network.products, network.panel(agent)
             gated = network.relu and index < len(network.layers) - 1 and count >= MANY_ROWS
@@ -219,16 +219,16 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
         if index % 2:
             start, inputs, n_inputs = layer.biases, (network.constants, 0, 0), 1
         out = window(sums, start, n_inputs * n_outputs), n_outputs
-        slopes = network.area(agent, layer.slopes, count * n_outputs), n_outputs
+        grads = network.area(agent, layer.grads, count * n_outputs), n_outputs
         base = out if direct or done else network.zeros()
         shape = n_inputs, n_outputs, count
         products, panel = network.products, network.panel(agent)
         gated = network.relu and index >= 2 and count >= MANY_ROWS
         if gated and products.can_gate(shape) and products.can_flip(count, n_inputs):
             flipped = products.flip(inputs[0], count, n_inputs, panel)
-            products.gated(out, base, flipped, slopes, shape, panel)
+            products.gated(out, base, flipped, grads, shape, panel)
         else:
-            products.plain(out, base, inputs, slopes, shape, panel)
+            products.plain(out, base, inputs, grads, shape, panel)
     if done + count == total:
         network.updates[agent * COUNTER_STRIDE] += 1
         if network.adam:
@@ -254,9 +254,9 @@ def _adam(network: Network, agent: int, gradient: Span, rate: float) -> None:
     quick, slow = rounded_like(means, 1.0 - _BETA_1), rounded_like(means, 1.0 - _BETA_2)
     zero = rounded_like(means, 0.0)
     for index in range(network.size):
-        slope = gradient[index]
-        mean = means[index] + quick * (slope - means[index])
-        square = squares[index] + slow * (slope * slope - squares[index])
+        grad = gradient[index]
+        mean = means[index] + quick * (grad - means[index])
+        square = squares[index] + slow * (grad * grad - squares[index])
         means[index] = mean if abs(mean) > tiny else zero
         squares[index] = square if square > tiny else zero
         parameters[index] -= step * mean / (np.sqrt(square) + floor)
@@ -267,25 +267,25 @@ def _combine(row: Span) -> None:
     """Turn advantages, and the state's value after them, into action values (Wang et al., 2016)."""
     n_actions, total = len(row) - 1, 0.0
     for action in range(n_actions):
-        one_at_a_time()
+        no_vectorize()
         total += row[action]
     value, mean = row[n_actions], total * (1.0 / n_actions)
     for action in range(n_actions):
-        one_at_a_time()
+        no_vectorize()
         row[action] = value + _ADVANTAGE_GAIN * (row[action] - mean)
 
 
 @rule
-def _separate(slopes: Span) -> None:
+def _separate(grads: Span) -> None:
     """Carry slopes back through `_combine`."""
-    n_actions, total = len(slopes) - 1, 0.0
+    n_actions, total = len(grads) - 1, 0.0
     for action in range(n_actions):
-        one_at_a_time()
-        total += slopes[action]
+        no_vectorize()
+        total += grads[action]
     for action in range(n_actions):
-        one_at_a_time()
-        slopes[action] = _ADVANTAGE_GAIN * (slopes[action] - total * (1.0 / n_actions))
-    slopes[n_actions] = total
+        no_vectorize()
+        grads[action] = _ADVANTAGE_GAIN * (grads[action] - total * (1.0 / n_actions))
+    grads[n_actions] = total
 
 
 @rule
@@ -306,11 +306,11 @@ def _activate(network: Network, values: Span) -> None:
 
 
 @rule
-def _differentiate(network: Network, activations: Span, slopes: Span) -> None:
-    zero, one = rounded_like(slopes, 0.0), rounded_like(slopes, 1.0)
+def _differentiate(network: Network, activations: Span, grads: Span) -> None:
+    zero, one = rounded_like(grads, 0.0), rounded_like(grads, 1.0)
     if network.relu:
-        for index in range(len(slopes)):
-            slopes[index] *= one if activations[index] > zero else zero
+        for index in range(len(grads)):
+            grads[index] *= one if activations[index] > zero else zero
     else:
-        for index in range(len(slopes)):
-            slopes[index] *= one - activations[index] * activations[index]
+        for index in range(len(grads)):
+            grads[index] *= one - activations[index] * activations[index]

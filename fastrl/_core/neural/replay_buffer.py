@@ -2,13 +2,13 @@
 
 from fastrl._core.choice import is_legal
 from fastrl._core.jit.compiler import rule
-from fastrl._core.jit.matmul_tiles import one_at_a_time
+from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Span, prefetch, window
 from fastrl._core.neural.network import COUNTER_STRIDE
 
 
-class Experience(Part):
+class ReplayBuffer(Part):
     """A `slot` counts from the start of the first agent's ring."""
 
     counts: Span  # [agent, `COUNTER_STRIDE`]: the transitions that have ever been added
@@ -47,7 +47,7 @@ class Experience(Part):
         """Write a transition over the oldest, and return its slot. It counts once `add` is run."""
         slot = self.slot(agent, self.count(agent))
         for index in range(self.n_numbers):
-            one_at_a_time()
+            no_vectorize()
             self.state(slot, 0)[index], self.state(slot, 1)[index] = state[index], after[index]
         self.actions[2 * slot], self.rewards[slot] = action, reward
         self.terminated[slot] = terminated
@@ -61,5 +61,5 @@ class Experience(Part):
 @rule
 def copy_mask(mask: Span, out: Span) -> None:
     for action in range(len(out)):
-        one_at_a_time()
+        no_vectorize()
         out[action] = is_legal(mask, action)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.jit.intrinsics import low_half
 from fastrl._core.jit.spans import Span
 from fastrl._core.random import draw
@@ -15,25 +15,33 @@ class DoubleQLearning(Tabular):
     """It acts on `table`, the mean of the two `halves`."""
 
     halves: Table
-    twin: int
+    second_table_offset: int
 
     def learn(
-        self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
+        self,
+        agent: AgentState,
+        state: int,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        mask: Span,
     ) -> None:
-        halves, bits = self.halves, draw(mind)
-        own = self.twin * low_half(bits >> np.uint64(63))  # a coin picks the half that learns
+        halves, bits = self.halves, draw(agent)
+        own = self.second_table_offset * low_half(
+            bits >> np.uint64(63)
+        )  # a coin picks the half that learns
         next_value = 0.0
         if not terminated:  # it names the best next action, and the other half values that
-            best = halves.choose(mind, state + own, mask, 0.0, bits)
-            next_value = halves.value(mind, state + self.twin - own, best)
+            best = halves.choose(agent, state + own, mask, 0.0, bits)
+            next_value = halves.value(agent, state + self.second_table_offset - own, best)
 
-        previous, action = mind.state + own, mind.action
-        old = halves.value(mind, previous, action)
-        other = halves.value(mind, mind.state + self.twin - own, action)
-        error = td_error(old, reward, mind.gamma, next_value)
-        new = halves.update(mind, previous, action, self.step_size(mind, previous, action), error)
-        self.table.notice(mind, mind.state, action, 0.5 * (old + other), 0.5 * (new + other))
+        previous, action = agent.state + own, agent.action
+        old = halves.value(agent, previous, action)
+        other = halves.value(agent, agent.state + self.second_table_offset - own, action)
+        error = td_error(old, reward, agent.gamma, next_value)
+        new = halves.update(agent, previous, action, self.step_size(agent, previous, action), error)
+        self.table.notice(agent, agent.state, action, 0.5 * (old + other), 0.5 * (new + other))
 
-    def sit(self, mind: Mind, seat: int) -> None:
-        self.halves.sit(mind, seat)
-        self.table.sit(mind, seat)
+    def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
+        self.halves.begin_chunk(agent, worker_slot)
+        self.table.begin_chunk(agent, worker_slot)

@@ -1,6 +1,6 @@
 """Dyna-Q (Sutton and Barto, section 8.2)."""
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import is_legal
 from fastrl._core.jit.spans import Span, window
 from fastrl._core.random import below
@@ -19,13 +19,19 @@ class DynaQ(QLearning):
     n_pairs: int
 
     def learn(
-        self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
+        self,
+        agent: AgentState,
+        state: int,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        mask: Span,
     ) -> None:
-        n_actions, first = self.table.n_actions, mind.agent * self.n_pairs
-        pair, n_tried = mind.state * n_actions + mind.action, self.n_tried[mind.agent]
+        n_actions, first = self.table.n_actions, agent.index * self.n_pairs
+        pair, n_tried = agent.state * n_actions + agent.action, self.n_tried[agent.index]
         if self.successors[first + pair] == 0 and n_tried < self.n_pairs:
             self.tried[first + n_tried] = pair
-            n_tried = self.n_tried[mind.agent] = n_tried + 1
+            n_tried = self.n_tried[agent.index] = n_tried + 1
         self.successors[first + pair] = -1 if terminated else state + 1
         self.rewards[first + pair] = reward
         if not terminated:
@@ -33,12 +39,12 @@ class DynaQ(QLearning):
                 self.legal[first + state * n_actions + action] = is_legal(mask, action)
 
         # The real step is the first to be replayed.
-        for replay in range(1 + self.planning_steps[mind.agent]):
+        for replay in range(1 + self.planning_steps[agent.index]):
             if replay:
-                pair = self.tried[first + below(mind, n_tried)]
+                pair = self.tried[first + below(agent, n_tried)]
             successor, next_value = self.successors[first + pair] - 1, 0.0
             if successor >= 0:
                 legal = window(self.legal, first + successor * n_actions, n_actions)
-                next_value = self.next_value(mind, successor, legal)
+                next_value = self.next_value(agent, successor, legal)
             reward = self.rewards[first + pair]
-            self.update(mind, pair // n_actions, pair % n_actions, reward, next_value)
+            self.update(agent, pair // n_actions, pair % n_actions, reward, next_value)

@@ -1,13 +1,13 @@
 """n-step SARSA (Sutton and Barto, section 7.2)."""
 
-from fastrl._core.agent_state import Mind
-from fastrl._core.jit.intrinsics import times
+from fastrl._core.agent_state import AgentState
+from fastrl._core.jit.intrinsics import mul_no_fma
 from fastrl._core.jit.spans import Span
 from fastrl._core.tabular.one_step import Sarsa
 
 
 class NStepSarsa(Sarsa):
-    """`mind.backlog` counts the episode's steps, the last n of which are kept in a ring."""
+    """`agent.n_pending` counts the episode's steps, the last n of which are kept in a ring."""
 
     n: Span  # [agent]
     states: Span  # [lane, step modulo `capacity`]
@@ -15,31 +15,41 @@ class NStepSarsa(Sarsa):
     rewards: Span
     capacity: int  # a power of two
 
-    def slot(self, mind: Mind, step: int) -> int:
-        return mind.lane * self.capacity + (step & (self.capacity - 1))
+    def slot(self, agent: AgentState, step: int) -> int:
+        return agent.lane * self.capacity + (step & (self.capacity - 1))
 
     def learn(
-        self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
+        self,
+        agent: AgentState,
+        state: int,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        mask: Span,
     ) -> None:
-        slot = self.slot(mind, mind.backlog)
-        self.states[slot], self.actions[slot], self.rewards[slot] = mind.state, mind.action, reward
-        mind.backlog += 1
+        slot = self.slot(agent, agent.n_pending)
+        self.states[slot], self.actions[slot], self.rewards[slot] = (
+            agent.state,
+            agent.action,
+            reward,
+        )
+        agent.n_pending += 1
         if not terminated:
-            self.next_value(mind, state, mask)  # commits to the pair that returns bootstrap from
-        due = mind.backlog - self.n[mind.agent]
-        self.settle(mind, due, mind.backlog if terminated or truncated else due + 1, terminated)
+            self.next_value(agent, state, mask)  # commits to the pair that returns bootstrap from
+        due = agent.n_pending - self.n[agent.index]
+        self.settle(agent, due, agent.n_pending if terminated or truncated else due + 1, terminated)
 
-    def interrupt(self, mind: Mind) -> None:
-        self.settle(mind, mind.backlog - self.n[mind.agent] + 1, mind.backlog, False)
-        mind.committed, mind.backlog = False, 0
+    def interrupt(self, agent: AgentState) -> None:
+        self.settle(agent, agent.n_pending - self.n[agent.index] + 1, agent.n_pending, False)
+        agent.has_next_action, agent.n_pending = False, 0
 
-    def settle(self, mind: Mind, first: int, last: int, terminated: bool) -> None:
+    def settle(self, agent: AgentState, first: int, last: int, terminated: bool) -> None:
         """Update the episode's steps `first` to `last` - 1, each toward its return up to now."""
         for step in range(first if first > 0 else 0, last):
-            tail = 0.0 if terminated else self.table.value(mind, mind.state, mind.action)
-            for later in range(mind.backlog - 1, step, -1):
-                tail = self.rewards[self.slot(mind, later)] + times(mind.gamma, tail)
-            slot = self.slot(mind, step)
-            self.update(mind, self.states[slot], self.actions[slot], self.rewards[slot], tail)
-        if last == mind.backlog:
-            mind.backlog = 0
+            tail = 0.0 if terminated else self.table.value(agent, agent.state, agent.action)
+            for later in range(agent.n_pending - 1, step, -1):
+                tail = self.rewards[self.slot(agent, later)] + mul_no_fma(agent.gamma, tail)
+            slot = self.slot(agent, step)
+            self.update(agent, self.states[slot], self.actions[slot], self.rewards[slot], tail)
+        if last == agent.n_pending:
+            agent.n_pending = 0

@@ -5,10 +5,10 @@ Sections are those of Sutton and Barto, *Reinforcement Learning: An Introduction
 
 from typing import Any
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import is_legal
 from fastrl._core.features import Features
-from fastrl._core.jit.intrinsics import rarely
+from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.spans import Span
 from fastrl._core.learner import Learner
 from fastrl._core.policies import Policy
@@ -25,80 +25,94 @@ class Tabular(Learner):
     policy: Policy
     alpha: Constant
 
-    def next_value(self, mind: Mind, state: int, mask: Span) -> float:
+    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
         """Return the estimate that the target bootstraps from."""
         raise NotImplementedError
 
     def learn(
-        self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
+        self,
+        agent: AgentState,
+        state: int,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        mask: Span,
     ) -> None:
-        """Learn from `mind.state` and `mind.action` having led to `state`."""
-        previous, action = mind.state, mind.action
-        next_value = 0.0 if terminated else self.next_value(mind, state, mask)
-        self.update(mind, previous, action, reward, next_value)
+        """Learn from `agent.state` and `agent.action` having led to `state`."""
+        previous, action = agent.state, agent.action
+        next_value = 0.0 if terminated else self.next_value(agent, state, mask)
+        self.update(agent, previous, action, reward, next_value)
 
-    def update(self, mind: Mind, state: int, action: int, reward: float, next_value: float) -> None:
+    def update(
+        self, agent: AgentState, state: int, action: int, reward: float, next_value: float
+    ) -> None:
         """Q(s, a) ← Q(s, a) + α [r + γ v′ − Q(s, a)]."""
-        error = td_error(self.table.value(mind, state, action), reward, mind.gamma, next_value)
-        self.table.update(mind, state, action, self.step_size(mind, state, action), error)
+        error = td_error(self.table.value(agent, state, action), reward, agent.gamma, next_value)
+        self.table.update(agent, state, action, self.step_size(agent, state, action), error)
 
-    def step_size(self, mind: Mind, state: int, action: int) -> float:
+    def step_size(self, agent: AgentState, state: int, action: int) -> float:
         """Return α for an update that is about to be made."""
-        return self.alpha.value(mind, mind.alpha, state * self.table.n_actions + action, 1)
+        return self.alpha.value(agent, agent.alpha, state * self.table.n_actions + action, 1)
 
-    def sit(self, mind: Mind, seat: int) -> None:
-        self.table.sit(mind, seat)
+    def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
+        self.table.begin_chunk(agent, worker_slot)
 
-    def perceive(self, mind: Mind, observation: Any) -> int:
+    def encode(self, agent: AgentState, observation: Any) -> int:
         state = self.features.encode(observation)
-        self.table.anticipate(mind, state)
-        self.alpha.anticipate(mind, state * self.table.n_actions, self.table.n_actions)
+        self.table.anticipate(agent, state)
+        self.alpha.anticipate(agent, state * self.table.n_actions, self.table.n_actions)
         return state
 
-    def act(self, mind: Mind, state: int, mask: Span) -> int:
-        return self.choose(mind, state, mask)
+    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+        return self.choose(agent, state, mask)
 
-    def choose(self, mind: Mind, state: int, mask: Span) -> int:
-        action = self.policy.choose(mind, self.table, state, mask)
-        mind.state, mind.action = state, action
+    def choose(self, agent: AgentState, state: int, mask: Span) -> int:
+        action = self.policy.choose(agent, self.table, state, mask)
+        agent.state, agent.action = state, action
         return action
 
     def observe(
-        self, mind: Mind, state: int, reward: float, terminated: bool, truncated: bool, mask: Span
+        self,
+        agent: AgentState,
+        state: int,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        mask: Span,
     ) -> None:
-        self.learn(mind, state, reward, terminated, truncated, mask)
+        self.learn(agent, state, reward, terminated, truncated, mask)
         ended = terminated | truncated
-        mind.steps += 1
-        if rarely(ended):
-            mind.episodes += 1
-            mind.committed &= not terminated
-        self.alpha.tick(mind.alpha, ended)
-        self.policy.schedule.tick(mind.exploration, ended)
+        agent.steps += 1
+        if unlikely(ended):
+            agent.episodes += 1
+            agent.has_next_action &= not terminated
+        self.alpha.tick(agent.alpha, ended)
+        self.policy.schedule.tick(agent.exploration, ended)
 
 
 class QLearning(Tabular):
     """Section 6.5."""
 
-    def next_value(self, mind: Mind, state: int, mask: Span) -> float:
-        return self.table.best(mind, state, mask)
+    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+        return self.table.best(agent, state, mask)
 
 
 class ExpectedSarsa(Tabular):
     """Section 6.6."""
 
-    def next_value(self, mind: Mind, state: int, mask: Span) -> float:
-        return self.policy.expectation(mind, self.table, state, mask)
+    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+        return self.policy.expectation(agent, self.table, state, mask)
 
 
 class Sarsa(Tabular):
     """Section 6.4. The next action is drawn for the target, and then taken."""
 
-    def next_value(self, mind: Mind, state: int, mask: Span) -> float:
-        mind.committed = True
-        return self.table.recall(mind, state, self.choose(mind, state, mask))
+    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+        agent.has_next_action = True
+        return self.table.recall(agent, state, self.choose(agent, state, mask))
 
-    def act(self, mind: Mind, state: int, mask: Span) -> int:
-        if rarely(not mind.committed or state != mind.state):
-            self.interrupt(mind)
-            return self.choose(mind, state, mask)
-        return mind.action if is_legal(mask, mind.action) else self.choose(mind, state, mask)
+    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+        if unlikely(not agent.has_next_action or state != agent.state):
+            self.interrupt(agent)
+            return self.choose(agent, state, mask)
+        return agent.action if is_legal(mask, agent.action) else self.choose(agent, state, mask)

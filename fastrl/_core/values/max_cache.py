@@ -6,9 +6,9 @@ made anew whenever an agent enters the fused loop, so they cannot go stale.
 
 import numpy as np
 
-from fastrl._core.agent_state import Mind
+from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import epsilon_greedy_among
-from fastrl._core.jit.intrinsics import blend, rarely
+from fastrl._core.jit.intrinsics import blend, unlikely
 from fastrl._core.jit.row_scan import best_bits, row_max, row_max_below
 from fastrl._core.jit.spans import Span, window
 from fastrl._core.values.tables import Table
@@ -16,53 +16,57 @@ from fastrl._core.values.tables import Table
 MOST_ACTIONS = 64
 
 # `rest` is no less than any legal value, but for that of a sole best action.
-SUMMARY = np.dtype([("best", float), ("rest", float), ("ties", np.int64), ("padding", "S8")], True)
+ROW_MAX = np.dtype([("best", float), ("rest", float), ("ties", np.int64), ("padding", "S8")], True)
 
 
-class Summarised(Table):
+class MaxCache(Table):
     table: Table
     summaries: Span  # [seat, state]
-    seat_size: int
+    slot_size: int
     n_states: int
     masks: Span  # the environment's, [state, action], or None
 
-    def row(self, mind: Mind, state: int) -> Span:
-        return self.table.row(mind, state)
+    def row(self, agent: AgentState, state: int) -> Span:
+        return self.table.row(agent, state)
 
-    def value(self, mind: Mind, state: int, action: int) -> float:
-        return self.table.value(mind, state, action)
+    def value(self, agent: AgentState, state: int, action: int) -> float:
+        return self.table.value(agent, state, action)
 
-    def best(self, mind: Mind, state: int, mask: Span) -> float:
-        return self.summaries[mind.summary + state].best
+    def best(self, agent: AgentState, state: int, mask: Span) -> float:
+        return self.summaries[agent.summary + state].best
 
-    def choose(self, mind: Mind, state: int, mask: Span, epsilon: float, bits: np.uint64) -> int:
-        ties = self.summaries[mind.summary + state].ties
+    def choose(
+        self, agent: AgentState, state: int, mask: Span, epsilon: float, bits: np.uint64
+    ) -> int:
+        ties = self.summaries[agent.summary + state].ties
         return epsilon_greedy_among(ties, self.n_actions, mask, epsilon, bits)
 
-    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
-        old = self.table.value(mind, state, action)
-        new = self.table.update(mind, state, action, alpha, error)
-        self.notice(mind, state, action, old, new)
+    def update(
+        self, agent: AgentState, state: int, action: int, alpha: float, error: float
+    ) -> float:
+        old = self.table.value(agent, state, action)
+        new = self.table.update(agent, state, action, alpha, error)
+        self.notice(agent, state, action, old, new)
         return new
 
-    def notice(self, mind: Mind, state: int, action: int, old: float, new: float) -> None:
+    def notice(self, agent: AgentState, state: int, action: int, old: float, new: float) -> None:
         if new == old:
             return
-        summary = self.summaries[mind.summary + state]
+        summary = self.summaries[agent.summary + state]
         best, rest = summary.best, summary.rest
         leads = summary.ties == 1 << action  # a matter of chance while ε is high
         best, rest = blend(leads, new, best), blend(leads, rest, new if new > rest else rest)
         summary.best, summary.rest = best, rest
-        if rarely(best <= rest):  # the lead may have changed hands
-            self.summarise(mind, state)
+        if unlikely(best <= rest):  # the lead may have changed hands
+            self.summarise(agent, state)
 
-    def sit(self, mind: Mind, seat: int) -> None:
-        mind.summary = seat * self.seat_size
+    def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
+        agent.summary = worker_slot * self.slot_size
         for state in range(self.n_states):
-            self.summarise(mind, state)
+            self.summarise(agent, state)
 
-    def summarise(self, mind: Mind, state: int) -> None:
-        row, summary = self.table.row(mind, state), self.summaries[mind.summary + state]
+    def summarise(self, agent: AgentState, state: int) -> None:
+        row, summary = self.table.row(agent, state), self.summaries[agent.summary + state]
         mask = window(self.masks, state * self.n_actions, self.n_actions)
         best, ties = row_max(row, mask), best_bits(row, mask)
         summary.best, summary.ties = best, ties

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from fastrl._core.agent_state import Fault, Mind
+from fastrl._core.agent_state import AgentState, Fault
 from fastrl._core.choice import epsilon_greedy
-from fastrl._core.jit.intrinsics import rarely, times
+from fastrl._core.jit.intrinsics import mul_no_fma, unlikely
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.row_scan import row_max
 from fastrl._core.jit.spans import Span, on_stack, prefetch_all, spaced, window
-from fastrl._core.td import nudge
+from fastrl._core.td import apply_update
 
 
 class Scratch(Part):
@@ -20,22 +20,22 @@ class Scratch(Part):
     stride: Const  # whole cache lines, so that threads share none
     n_actions: Const
 
-    def row(self, mind: Mind) -> Span:
+    def row(self, agent: AgentState) -> Span:
         # A vector load must wait for the single stores before it. Spaced out, a short row is read
         # one by one, and so straight from registers.
-        room = window(self.values, mind.agent * self.stride, self.stride)
+        room = window(self.values, agent.index * self.stride, self.stride)
         return spaced(room, self.n_actions, 2 if self.n_actions < 8 else 1)
 
-    def fill(self, mind: Mind, table: "Table", state: int) -> Span:
+    def fill(self, agent: AgentState, table: "Table", state: int) -> Span:
         """Return the row, holding a state's values."""
-        row = self.row(mind)
+        row = self.row(agent)
         if self.n_actions >= 8:
             for action in range(self.n_actions):
-                row[action] = table.value(mind, state, action)
+                row[action] = table.value(agent, state, action)
             return row
         values = on_stack(self.values, 8)  # all reads first, as a write might alias them
         for action in range(self.n_actions):
-            values[action] = table.value(mind, state, action)
+            values[action] = table.value(agent, state, action)
         for action in range(self.n_actions):
             row[action] = values[action]
         return row
@@ -46,36 +46,40 @@ class Table(Part):
 
     n_actions: Const
 
-    def row(self, mind: Mind, state: int) -> Span:
+    def row(self, agent: AgentState, state: int) -> Span:
         """Return the state's values, to be read before `row` is called again."""
         raise NotImplementedError
 
-    def value(self, mind: Mind, state: int, action: int) -> float:
+    def value(self, agent: AgentState, state: int, action: int) -> float:
         raise NotImplementedError
 
-    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
+    def update(
+        self, agent: AgentState, state: int, action: int, alpha: float, error: float
+    ) -> float:
         """Move a value by α · error, and return it."""
         raise NotImplementedError
 
-    def best(self, mind: Mind, state: int, mask: Span) -> float:
+    def best(self, agent: AgentState, state: int, mask: Span) -> float:
         """Return the value of the best legal action."""
-        return np.float64(row_max(self.row(mind, state), mask))
+        return np.float64(row_max(self.row(agent, state), mask))
 
-    def choose(self, mind: Mind, state: int, mask: Span, epsilon: float, bits: np.uint64) -> int:
+    def choose(
+        self, agent: AgentState, state: int, mask: Span, epsilon: float, bits: np.uint64
+    ) -> int:
         """Return an ε-greedy action."""
-        return epsilon_greedy(self.row(mind, state), mask, epsilon, bits)
+        return epsilon_greedy(self.row(agent, state), mask, epsilon, bits)
 
-    def recall(self, mind: Mind, state: int, action: int) -> float:
+    def recall(self, agent: AgentState, state: int, action: int) -> float:
         """Return a value of the state whose `row` was the last to be read."""
-        return self.value(mind, state, action)
+        return self.value(agent, state, action)
 
-    def notice(self, mind: Mind, state: int, action: int, old: float, new: float) -> None:
+    def notice(self, agent: AgentState, state: int, action: int, old: float, new: float) -> None:
         """Take note of a change that did not go through `update`."""
 
-    def sit(self, mind: Mind, seat: int) -> None:
-        """See `Learner.sit`."""
+    def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
+        """See `Learner.begin_chunk`."""
 
-    def anticipate(self, mind: Mind, state: int) -> None:
+    def anticipate(self, agent: AgentState, state: int) -> None:
         """Start loading a row that will soon be needed."""
 
 
@@ -90,27 +94,29 @@ class Plain(Table):
         """Return the index of one of the `cells_per_value` cells that add up to a value."""
         return state * self.n_actions + action
 
-    def cells(self, mind: Mind) -> Span:
-        return window(self.q, mind.table, len(self.q) - mind.table)
+    def cells(self, agent: AgentState) -> Span:
+        return window(self.q, agent.table, len(self.q) - agent.table)
 
-    def row(self, mind: Mind, state: int) -> Span:
-        return window(self.cells(mind), state * self.n_actions, self.n_actions)
+    def row(self, agent: AgentState, state: int) -> Span:
+        return window(self.cells(agent), state * self.n_actions, self.n_actions)
 
-    def value(self, mind: Mind, state: int, action: int) -> float:
-        return np.float64(self.cells(mind)[self.cell(state, action, 0)])
+    def value(self, agent: AgentState, state: int, action: int) -> float:
+        return np.float64(self.cells(agent)[self.cell(state, action, 0)])
 
-    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
-        return self.update_cell(mind, self.cell(state, action, 0), alpha, error)
+    def update(
+        self, agent: AgentState, state: int, action: int, alpha: float, error: float
+    ) -> float:
+        return self.update_cell(agent, self.cell(state, action, 0), alpha, error)
 
-    def update_cell(self, mind: Mind, cell: int, alpha: float, error: float) -> float:
-        value, written = nudge(self.cells(mind), cell, alpha / self.cells_per_value, error)
+    def update_cell(self, agent: AgentState, cell: int, alpha: float, error: float) -> float:
+        value, written = apply_update(self.cells(agent), cell, alpha / self.cells_per_value, error)
         if not written:
-            mind.fault = Fault.NOT_FINITE.value
+            agent.fault = Fault.NOT_FINITE.value
         return value
 
-    def anticipate(self, mind: Mind, state: int) -> None:
+    def anticipate(self, agent: AgentState, state: int) -> None:
         if self.far:
-            prefetch_all(self.q, mind.table + state * self.n_actions, self.n_actions, 8)
+            prefetch_all(self.q, agent.table + state * self.n_actions, self.n_actions, 8)
 
 
 class Tiled(Plain):
@@ -131,48 +137,50 @@ class Tiled(Plain):
             first += self.offsets[((axis << self.bits) + position) * self.cells_per_value + which]
         return first + action
 
-    def row(self, mind: Mind, state: int) -> Span:
-        return self.scratch.fill(mind, self, state)
+    def row(self, agent: AgentState, state: int) -> Span:
+        return self.scratch.fill(agent, self, state)
 
-    def value(self, mind: Mind, state: int, action: int) -> float:
-        q = self.cells(mind)
+    def value(self, agent: AgentState, state: int, action: int) -> float:
+        q = self.cells(agent)
         one = other = -0.0  # two sums, so that each addition waits for half as many
         for which in range(self.cells_per_value):
             one, other = other, one + q[self.cell(state, action, which)]
         return one + other
 
-    def update(self, mind: Mind, state: int, action: int, alpha: float, error: float) -> float:
+    def update(
+        self, agent: AgentState, state: int, action: int, alpha: float, error: float
+    ) -> float:
         """Work on copies, so that all cells move or none, and one test covers them."""
-        q, share = self.cells(mind), times(alpha / self.cells_per_value, error)
+        q, share = self.cells(agent), mul_no_fma(alpha / self.cells_per_value, error)
         moved, total = on_stack(q, self.cells_per_value), 0.0
         for which in range(self.cells_per_value):
             moved[which] = q[self.cell(state, action, which)] + share
             total += moved[which]
-        if rarely(not math.isfinite(total)):
-            mind.fault = Fault.NOT_FINITE.value
+        if unlikely(not math.isfinite(total)):
+            agent.fault = Fault.NOT_FINITE.value
         else:
             for which in range(self.cells_per_value):
                 q[self.cell(state, action, which)] = moved[which]
         return total
 
-    def recall(self, mind: Mind, state: int, action: int) -> float:
-        return self.scratch.row(mind)[action]
+    def recall(self, agent: AgentState, state: int, action: int) -> float:
+        return self.scratch.row(agent)[action]
 
 
 class Mean(Table):
     """The mean of two tables, which are the halves of one: a state has a twin in the second."""
 
     halves: Table
-    twin: int  # added to a state
+    second_table_offset: int  # added to a state
     scratch: Scratch
 
-    def value(self, mind: Mind, state: int, action: int) -> float:
-        first = self.halves.value(mind, state, action)
-        return 0.5 * (first + self.halves.value(mind, state + self.twin, action))
+    def value(self, agent: AgentState, state: int, action: int) -> float:
+        first = self.halves.value(agent, state, action)
+        return 0.5 * (first + self.halves.value(agent, state + self.second_table_offset, action))
 
-    def row(self, mind: Mind, state: int) -> Span:
-        return self.scratch.fill(mind, self, state)
+    def row(self, agent: AgentState, state: int) -> Span:
+        return self.scratch.fill(agent, self, state)
 
-    def anticipate(self, mind: Mind, state: int) -> None:
-        self.halves.anticipate(mind, state)
-        self.halves.anticipate(mind, state + self.twin)
+    def anticipate(self, agent: AgentState, state: int) -> None:
+        self.halves.anticipate(agent, state)
+        self.halves.anticipate(agent, state + self.second_table_offset)

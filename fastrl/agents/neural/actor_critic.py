@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastrl._core.agent_state import SETTING
+from fastrl._core.agent_state import SCHEDULE_STATE
 from fastrl._core.learner import Learner
 from fastrl._core.neural import learners
 from fastrl.agents import schedules
 from fastrl.agents.memory import Block, scheduled
 from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
 from fastrl.agents.schedules import Linear
-from fastrl.backends.job import Setting
-from fastrl.spaces.network_inputs import Reading
+from fastrl.backends.job import Placement
+from fastrl.spaces.network_inputs import InputLayout
 
 _LEARNING_RATE = Linear(1e-3, 2.5e-4, steps=200_000)
 _ACTOR_LEARNING_RATE = Linear(7e-4, 1e-4, steps=200_000)
@@ -69,7 +69,7 @@ class ActorCritic(ControlAgent):
         use_action_mask: bool = False,
     ) -> None:
         super().__init__(
-            Reading(observation_space),
+            InputLayout(observation_space),
             action_space,
             hidden=hidden,
             activation=activation,
@@ -91,7 +91,7 @@ class ActorCritic(ControlAgent):
             self._architectures["critic"], name="actor", target_sync=None, output_gain=0.01
         )
         size = self._options["batch_size"]
-        settings = Block((self._count,), SETTING)
+        settings = Block((self._count,), SCHEDULE_STATE)
         self._finish(batches * size, max(2, batches) * size, actor_alpha=settings)
 
     actor_learning_rate = scheduled("actor_learning_rate", "The policy's step size. Assignable.")
@@ -113,17 +113,17 @@ class ActorCritic(ControlAgent):
         odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
         return self._unbatched(odds / odds.sum(axis=-1, keepdims=True))
 
-    def _episode_blocks(self, lanes: int, reading: Reading) -> dict[str, Block]:
+    def _episode_blocks(self, lanes: int, layout: InputLayout) -> dict[str, Block]:
         masks = Block((lanes, -(-self._actions.size // 64) * 64), np.uint8)
-        return super()._episode_blocks(lanes, reading) | {"last_masks": masks}
+        return super()._episode_blocks(lanes, layout) | {"last_masks": masks}
 
-    def _learner(self, setting: Setting) -> Learner:
-        memory = self._memory_for(setting.lanes, self._reading)
+    def _learner(self, placement: Placement) -> Learner:
+        memory = self._memory_for(placement.lanes, self._layout)
         schedule = schedules.rule_for(self.actor_learning_rate), memory["actor_alpha"]
         masks = memory["last_masks"], memory["last_masks"].shape[1]
         own = self._networks["actor"], *schedule, *masks
-        learner = self._assemble(learners.ActorCritic, memory, self._reading, *own)
+        learner = self._assemble(learners.ActorCritic, memory, self._layout, *own)
         return learners.with_trainer(learner)
 
     def _greedy(self) -> Learner:
-        return self._greedy_by("actor", self._reading)
+        return self._greedy_by("actor", self._layout)

@@ -76,22 +76,22 @@ class Architecture:
         """Return a live `[agent, output]` for each layer."""
         return self._arrays(memory)[1::2]
 
-    def initialise(self, memory: dict[str, Any], minds: Any, agents: Any) -> None:
+    def initialise(self, memory: dict[str, Any], agent_states: Any, agents: Any) -> None:
         """Draw weights from each agent's stream, with a variance that layers pass on unchanged."""
         fans = self.n_active, *self.widths[1:-1]
         gain = math.sqrt(2) if self.activation == "relu" else 1.0
         gains = [gain] * (len(fans) - 1) + [self.output_gain]
         bits, layers = np.random.SFC64(0), self.weights(memory)
         generator, state = np.random.Generator(bits), bits.state
-        for agent in np.arange(len(minds))[agents]:
-            mind = minds[agent]
-            state["state"]["state"] = np.array([mind[word] for word in _RNG_WORDS])
+        for agent_index in np.arange(len(agent_states))[agents]:
+            agent = agent_states[agent_index]
+            state["state"]["state"] = np.array([agent[word] for word in _RNG_WORDS])
             bits.state = state
             for weights, fan, scale in zip(layers, fans, gains, strict=True):
                 reach = scale * math.sqrt(3 / fan)
-                weights[agent] = generator.uniform(-reach, reach, weights.shape[1:])
+                weights[agent_index] = generator.uniform(-reach, reach, weights.shape[1:])
             for word, value in zip(_RNG_WORDS, bits.state["state"]["state"], strict=True):
-                mind[word] = value
+                agent[word] = value
 
     def build(self, memory: dict[str, Any], rows: int, learns: bool) -> Network:
         """Return the network over an agent's memory, with a new workspace for so many rows."""
@@ -109,7 +109,7 @@ class Architecture:
         layers["n_inputs"], layers["n_outputs"] = self.widths[:-1], self.widths[1:]
         layers["weights"], layers["biases"] = self._starts[:-1:2], self._starts[1::2]
         layers["inputs"], layers["outputs"] = starts[:n_layers], starts[1 : n_layers + 1]
-        layers["slopes"] = starts[n_layers + 1 :]
+        layers["grads"] = starts[n_layers + 1 :]
         constants = np.zeros(1 + max(self.widths[1:]), self.dtype)
         constants[0] = 1
         network = Network(

@@ -13,15 +13,15 @@ from fastrl._core.entry import network_batch
 from fastrl._core.entry.handle import Handle
 from fastrl._core.learner import Learner
 from fastrl._core.neural.inputs import MOMENTS, Inputs, ScaledInputs
-from fastrl._core.neural.learners import Greedy
+from fastrl._core.neural.learners import GreedyOnNetwork
 from fastrl._core.neural.network import COUNTER_STRIDE
-from fastrl._core.neural.replay_buffer import Experience
+from fastrl._core.neural.replay_buffer import ReplayBuffer
 from fastrl.agents import options, schedules
 from fastrl.agents.base import Agent
 from fastrl.agents.memory import Block, scheduled
 from fastrl.agents.neural.architecture import Architecture, LiveArrays, whole_lines
 from fastrl.agents.schedules import Schedule
-from fastrl.spaces.network_inputs import Reading
+from fastrl.spaces.network_inputs import InputLayout
 from fastrl.spaces.space import Space
 
 Activation = Literal["tanh", "relu"]
@@ -41,7 +41,7 @@ class NeuralAgent(Agent):
 
     def __init__(
         self,
-        reading: Reading,
+        layout: InputLayout,
         action_space: Any,
         *,
         hidden: Sequence[int],
@@ -54,8 +54,8 @@ class NeuralAgent(Agent):
         **common: Any,
     ) -> None:
         actions = Space(action_space, "action", as_vector=False)
-        super().__init__(reading.space, actions, **common)
-        name, self._reading = self._name, reading
+        super().__init__(layout.space, actions, **common)
+        name, self._layout = self._name, layout
         if isinstance(hidden, str) or not isinstance(hidden, Sequence | np.ndarray):
             raise TypeError(
                 f"{name}: hidden must list the layers' widths, as (64, 64), got {hidden!r}"
@@ -69,12 +69,12 @@ class NeuralAgent(Agent):
             "dtype": self._checked_dtype(dtype).name,
         }
         self._take_schedule("learning_rate", learning_rate)
-        widths = reading.width, *self._options["hidden"], actions.size
+        widths = layout.width, *self._options["hidden"], actions.size
         design = {
             key: self._options[key] for key in ("activation", "optimizer", "target_sync", "dtype")
         }
         start: dict[str, Any] = {
-            "n_active": reading.space.n_inputs,
+            "n_active": layout.space.n_inputs,
             "output_gain": self._output_gain,
         }
         critic = Architecture("critic", widths, **design, **start)
@@ -123,7 +123,7 @@ class NeuralAgent(Agent):
     def _finish(self, capacity: int, rows: int, **own_blocks: Block) -> None:
         """Allocate room for `capacity` transitions, and for so many `rows` in each network."""
         count, n_numbers, n_actions = self._count, self._observations.n_inputs, self._actions.size
-        ring, storage = (count, capacity), self._reading.storage(self._options["dtype"])
+        ring, storage = (count, capacity), self._layout.storage(self._options["dtype"])
         blocks = {
             "transitions": Block((count, COUNTER_STRIDE), np.int64, (0, 2**62)),
             "states": Block((*ring, 2, n_numbers), storage),
@@ -132,34 +132,34 @@ class NeuralAgent(Agent):
             "terminated": Block(ring, np.bool_),
             "masks": Block((*ring, n_actions), np.uint8),
         }
-        self._experience_names = tuple(blocks)
+        self._buffer_names = tuple(blocks)
         if self._scales:
             blocks["moments"] = Block((count, n_numbers + 1), MOMENTS)
         for architecture in self._architectures.values():
             blocks |= architecture.blocks(count)
-        self._allocate(blocks | own_blocks | self._episode_blocks(count, self._reading))
+        self._allocate(blocks | own_blocks | self._episode_blocks(count, self._layout))
         self._networks = {
             name: architecture.build(self._memory, rows, learns=True)
             for name, architecture in self._architectures.items()
         }
         self._start()
 
-    def _episode_blocks(self, lanes: int, reading: Reading) -> dict[str, Block]:
+    def _episode_blocks(self, lanes: int, layout: InputLayout) -> dict[str, Block]:
         """Describe the arrays that matter only during an episode, each `[lane, ...]`."""
-        return {"sights": Block((lanes, 2, whole_lines(reading.space.n_inputs)), np.float64)}
+        return {"sights": Block((lanes, 2, whole_lines(layout.space.n_inputs)), np.float64)}
 
-    def _memory_for(self, lanes: int | None, reading: Reading) -> dict[str, Any]:
-        return self._memory_with({} if lanes is None else self._episode_blocks(lanes, reading))
+    def _memory_for(self, lanes: int | None, layout: InputLayout) -> dict[str, Any]:
+        return self._memory_with({} if lanes is None else self._episode_blocks(lanes, layout))
 
-    def _assemble(self, rule: Any, memory: dict[str, Any], reading: Reading, *own: Any) -> Any:
+    def _assemble(self, rule: Any, memory: dict[str, Any], layout: InputLayout, *own: Any) -> Any:
         """Return a `Neural` rule, given the fields that it adds."""
-        arrays = [memory[name] for name in self._experience_names]
-        sizes = memory["rewards"].shape[1], reading.space.n_inputs, self._actions.size
+        arrays = [memory[name] for name in self._buffer_names]
+        sizes = memory["rewards"].shape[1], layout.space.n_inputs, self._actions.size
         exploration = next((key for key, at in self._settings.items() if at == "exploration"), "")
         size = self._options["batch_size"]
         return rule(
-            *self._viewer_fields(memory, reading),
-            Experience(*arrays, *sizes),  # type: ignore[call-arg]
+            *self._buffer_fields(memory, layout),
+            ReplayBuffer(*arrays, *sizes),  # type: ignore[call-arg]
             self._networks["critic"],
             schedules.rule_for(self.learning_rate),
             schedules.rule_for(self._options.get(exploration)),
@@ -169,19 +169,19 @@ class NeuralAgent(Agent):
             *own,
         )
 
-    def _greedy_by(self, name: str, reading: Reading) -> Learner:
+    def _greedy_by(self, name: str, layout: InputLayout) -> Learner:
         network = self._architectures[name].build(self._memory, 1, learns=False)
-        fields = self._viewer_fields(self._memory_for(self._count, reading), reading)
-        return Greedy(*fields, network)
+        fields = self._buffer_fields(self._memory_for(self._count, layout), layout)
+        return GreedyOnNetwork(*fields, network)
 
     def _outputs(self, name: str, observation: Any) -> NDArray[np.float64]:
         """Return a network's outputs as `[agent, action]`, or `[agent, observation, action]`."""
         size = self._observations.batch_size(observation)
-        numbers = self._reading.numbers(observation, 1 if size is None else size)
+        numbers = self._layout.numbers(observation, 1 if size is None else size)
         rows = min(len(numbers), network_batch.ROWS)
         network = self._architectures[name].build(self._memory, rows, learns=False)
         out = np.empty((self._count, len(numbers), self._actions.size))
-        network_batch.fill_outputs(self._inputs(self._reading), network, numbers, out)
+        network_batch.fill_outputs(self._inputs(self._layout), network, numbers, out)
         return out[:, 0] if size is None else out
 
     # What `Agent` asks for.
@@ -196,29 +196,31 @@ class NeuralAgent(Agent):
         for name in self._settings:
             self._install(name, agents)
         for architecture in self._architectures.values():
-            architecture.initialise(self._memory, self._minds, agents)
+            architecture.initialise(self._memory, self._agent_states, agents)
 
-    def _handle(self, learner: Any, minds: Any) -> Handle:
-        handle = super()._handle(learner, minds)
+    def _handle(self, learner: Any, agent_states: Any) -> Handle:
+        handle = super()._handle(learner, agent_states)
         return dataclasses.replace(handle, observations=learner.inputs.observations)
 
-    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
-        return super()._mind_bounds() | {"state": (0, 1)}
+    def _field_bounds(self) -> dict[str, tuple[int, int]]:
+        return super()._field_bounds() | {"state": (0, 1)}
 
     # The rest is plumbing.
 
     def _install(self, name: str, agents: Any = slice(None)) -> None:
         clocks = "steps", "episodes", "alpha", "exploration"
-        records = self._memory | {field: self._minds[field] for field in clocks}
+        records = self._memory | {field: self._agent_states[field] for field in clocks}
         schedules.install(self._options[name], records, self._settings[name], agents)
 
-    def _inputs(self, reading: Reading) -> Inputs:
+    def _inputs(self, layout: InputLayout) -> Inputs:
         if self._scales:
-            return ScaledInputs(reading.part, self._memory["moments"])
-        return Inputs(reading.part)
+            return ScaledInputs(layout.part, self._memory["moments"])
+        return Inputs(layout.part)
 
-    def _viewer_fields(self, memory: dict[str, Any], reading: Reading) -> tuple[Inputs, Any, int]:
-        return self._inputs(reading), memory["sights"], memory["sights"].shape[-1]
+    def _buffer_fields(
+        self, memory: dict[str, Any], layout: InputLayout
+    ) -> tuple[Inputs, Any, int]:
+        return self._inputs(layout), memory["sights"], memory["sights"].shape[-1]
 
 
 class ControlAgent(NeuralAgent):

@@ -20,14 +20,14 @@ from fastrl.agents.history import History
 from fastrl.agents.neural.base import Activation, NeuralAgent, Optimizer, Rate
 from fastrl.agents.user_policy import GivenPolicy
 from fastrl.backends import select
-from fastrl.backends.env_pool import Supply
-from fastrl.backends.job import Setting, length_of
+from fastrl.backends.env_pool import EnvPool
+from fastrl.backends.job import Placement, length_of
 from fastrl.embedding._network_batch import BatchCalls
 from fastrl.envs.compile import spaces_of
-from fastrl.spaces.network_inputs import Reading
+from fastrl.spaces.network_inputs import InputLayout
 
 # What one call of `learn` is about, which the critic itself does not keep.
-_lesson: contextvars.ContextVar[tuple[Reading, GivenPolicy]] = contextvars.ContextVar("lesson")
+_lesson: contextvars.ContextVar[tuple[InputLayout, GivenPolicy]] = contextvars.ContextVar("lesson")
 
 
 class SarsaCritic(NeuralAgent):
@@ -76,12 +76,12 @@ class SarsaCritic(NeuralAgent):
     ) -> None:
         name = type(self).__name__
         if isinstance(n_inputs, spaces.Space) or hasattr(n_inputs, "observation_space"):
-            n_inputs = Reading(n_inputs).width
+            n_inputs = InputLayout(n_inputs).width
         if isinstance(n_actions, numbers.Number):
             n_actions = checks.count(f"{name}: n_actions", n_actions)
         shape = (checks.count(f"{name}: n_inputs", n_inputs, most=2**24),)
         super().__init__(
-            Reading(spaces.Box(-np.inf, np.inf, shape)),
+            InputLayout(spaces.Box(-np.inf, np.inf, shape)),
             n_actions,
             hidden=hidden,
             activation=activation,
@@ -145,51 +145,51 @@ class SarsaCritic(NeuralAgent):
                 f"policy must be a function (observation) -> action, got {policy!r:.80}"
             )
         length = length_of(steps, episodes, points)
-        with Supply(env, self._minds) as supply:
-            reading, venue = self._reading_of(supply.first), self._venue(supply.first, backend)
-            given = GivenPolicy(policy, reading, self._actions, venue.backend == "compiled")
-            token = _lesson.set((reading, given))
+        with EnvPool(env, self._agent_states) as envs:
+            layout, plan = self._layout_of(envs.first), self._plan(envs.first, backend)
+            given = GivenPolicy(policy, layout, self._actions, plan.backend == "compiled")
+            token = _lesson.set((layout, given))
             try:
                 with given.errors_raised():
                     return self._learn(
-                        supply, venue, length, threads, progress, callback, not given.is_compiled
+                        envs, plan, length, threads, progress, callback, not given.is_compiled
                     )
             finally:
                 _lesson.reset(token)
 
-    def _reading_of(self, env: Any) -> Reading:
+    def _layout_of(self, env: Any) -> InputLayout:
         """The critic knows only its number of inputs, so each env's space is read anew."""
-        space, width = spaces_of(env)[0], self._reading.width
-        reading = Reading(space)
-        if reading.width == width:
-            return reading
-        if reading.space.n_inputs != width:
+        space, width = spaces_of(env)[0], self._layout.width
+        layout = InputLayout(space)
+        if layout.width == width:
+            return layout
+        if layout.space.n_inputs != width:
             raise ValueError(
-                f"the env's observation_space {reading.space.gym} makes {reading.width} "
+                f"the env's observation_space {layout.space.gym} makes {layout.width} "
                 f"inputs, but the critic has n_inputs={width}"
             )
-        return Reading(space, one_hot=False)
+        return InputLayout(space, one_hot=False)
 
-    def _venue(self, env: Any, backend: str) -> select.Venue:
-        space, masked = self._reading_of(env).space, self._options["use_action_mask"]
-        venue = select.choose(env, space, self._actions, masked, backend)
-        if venue.compiled is None:
-            return venue
-        return venue._replace(compiled=dataclasses.replace(venue.compiled, users_code=True))
+    def _plan(self, env: Any, backend: str) -> select.RunPlan:
+        space, masked = self._layout_of(env).space, self._options["use_action_mask"]
+        plan = select.choose(env, space, self._actions, masked, backend)
+        if plan.compiled is None:
+            return plan
+        return plan._replace(compiled=dataclasses.replace(plan.compiled, users_code=True))
 
-    def _learner(self, setting: Setting) -> Learner:
-        reading, policy = _lesson.get()
-        memory = self._memory_for(setting.lanes or self._count, reading)
-        return self._assemble(learners.SarsaOfPolicy, memory, reading, *policy.fields)
+    def _learner(self, placement: Placement) -> Learner:
+        layout, policy = _lesson.get()
+        memory = self._memory_for(placement.lanes or self._count, layout)
+        return self._assemble(learners.SarsaOfPolicy, memory, layout, *policy.fields)
 
-    def _greedy_in(self, venue: select.Venue) -> Learner:
-        return self._greedy_by("critic", self._reading_of(venue.env))
+    def _greedy_in(self, plan: select.RunPlan) -> Learner:
+        return self._greedy_by("critic", self._layout_of(plan.env))
 
     def _rebuild(self) -> None:
-        learner = self._assemble(learners.Sarsa, self._memory, self._reading)
-        self._plug(self, self._handle(learner, self._minds))
+        learner = self._assemble(learners.Sarsa, self._memory, self._layout)
+        self._plug(self, self._handle(learner, self._agent_states))
         updater = network_batch.Batches(
-            learner.critic, schedules.rule_for(self.learning_rate), self._minds
+            learner.critic, schedules.rule_for(self.learning_rate), self._agent_states
         )
         predictor = self._architectures["critic"].build(
             self._memory, network_batch.ROWS, learns=False

@@ -12,8 +12,8 @@ from fastrl.agents import options
 from fastrl.agents.memory import scheduled
 from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
 from fastrl.agents.schedules import Linear
-from fastrl.backends.job import Setting
-from fastrl.spaces.network_inputs import Reading
+from fastrl.backends.job import Placement
+from fastrl.spaces.network_inputs import InputLayout
 
 _LEARNING_RATE = Linear(2e-3, 5e-5, steps=120_000)
 # A high floor keeps failures in the buffer. It costs online return, but not the greedy policy's.
@@ -67,7 +67,7 @@ class DQN(ControlAgent):
         use_action_mask: bool = False,
     ) -> None:
         super().__init__(
-            Reading(observation_space),
+            InputLayout(observation_space),
             action_space,
             hidden=hidden,
             activation=activation,
@@ -96,10 +96,10 @@ class DQN(ControlAgent):
 
     epsilon = scheduled("epsilon", "The chance of exploring. It may be assigned to.")
 
-    def _learner(self, setting: Setting) -> Learner:
-        memory = self._memory_for(setting.lanes, self._reading)
+    def _learner(self, placement: Placement) -> Learner:
+        memory = self._memory_for(placement.lanes, self._layout)
         pace = self._options["warmup"], self._options["update_every"]
-        return learners.with_trainer(self._assemble(learners.DQN, memory, self._reading, *pace))
+        return learners.with_trainer(self._assemble(learners.DQN, memory, self._layout, *pace))
 
     def _greedy(self) -> Learner:
-        return self._greedy_by("critic", self._reading)
+        return self._greedy_by("critic", self._layout)

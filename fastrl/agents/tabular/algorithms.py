@@ -13,7 +13,7 @@ from fastrl.agents import options
 from fastrl.agents.memory import Block
 from fastrl.agents.schedules import counts_type
 from fastrl.agents.tabular.base import TabularAgent, TabularOptions
-from fastrl.backends.job import Setting
+from fastrl.backends.job import Placement
 
 
 class QLearning(TabularAgent):
@@ -37,7 +37,7 @@ class ExpectedSarsa(TabularAgent):
 class DoubleQLearning(TabularAgent):
     """Q-learning without its upward bias, by two tables. See `TabularAgent` for options."""
 
-    _rule, _layers, _foreseeable = double.DoubleQLearning, 2, False
+    _rule, _layers, _prefetchable = double.DoubleQLearning, 2, False
 
     @TabularAgent.q.getter  # type: ignore[attr-defined]
     def q(self) -> NDArray[Any]:
@@ -49,15 +49,19 @@ class DoubleQLearning(TabularAgent):
         mean.flags.writeable = False
         return mean
 
-    def _tables(self, setting: Setting) -> tuple[Any, ...]:
-        storage, twin = self._storage, self._state_bounds()[1] + 1
+    def _tables(self, placement: Placement) -> tuple[Any, ...]:
+        storage, second_table_offset = self._storage, self._state_bounds()[1] + 1
         plain = storage.plain()
-        mean = tables.Mean(plain.n_actions, plain, twin, storage.scratch())
-        return storage.summarised(mean, setting), storage.summarised(plain, setting, 2), twin
+        mean = tables.Mean(plain.n_actions, plain, second_table_offset, storage.scratch())
+        return (
+            storage.summarised(mean, placement),
+            storage.summarised(plain, placement, 2),
+            second_table_offset,
+        )
 
 
 class TracedAgent(TabularAgent):
-    _summarisable = _quick = False
+    _caches_max = _quick = False
 
     def __init__(
         self,
@@ -82,7 +86,9 @@ class TracedAgent(TabularAgent):
     def _change_kind(self, name: str, new: Any) -> None:
         super()._change_kind(name, new)
         if name == "alpha" and (counts_type(self.alpha) or counts_type(new)):
-            self._minds["backlog"] = 0  # only a count-based α is part of the traces' weights
+            self._agent_states["n_pending"] = (
+                0  # only a count-based α is part of the traces' weights
+            )
 
     def _negligible(self) -> float:
         return float(np.finfo(self._options["dtype"]).eps)
@@ -106,8 +112,8 @@ class TracedAgent(TabularAgent):
         lists = cells, memory["trace_weights"], cells.shape[1], positions, positions.shape[1]
         return (traces.Traces(*lists, lam, kept, self._negligible()),)
 
-    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
-        return super()._mind_bounds() | {"backlog": (0, self._memory["trace_cells"].shape[1])}
+    def _field_bounds(self) -> dict[str, tuple[int, int]]:
+        return super()._field_bounds() | {"n_pending": (0, self._memory["trace_cells"].shape[1])}
 
 
 class SarsaLambda(TracedAgent):

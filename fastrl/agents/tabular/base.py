@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fastrl._common import checks
 from fastrl._core import policies
-from fastrl._core.entry.handle import NoMasks
+from fastrl._core.entry.handle import MaskMemory
 from fastrl._core.features import Features
 from fastrl._core.learner import Learner
 from fastrl._core.tabular import greedy, one_step
-from fastrl._core.tabular.prefetch import Scout
+from fastrl._core.tabular.prefetch import Prefetcher
 from fastrl.agents import schedules
 from fastrl.agents.base import Agent
 from fastrl.agents.memory import Block, scheduled
@@ -20,8 +20,8 @@ from fastrl.agents.schedules import Schedule, Settling
 from fastrl.agents.tabular import values
 from fastrl.agents.tabular.masks import RememberedMasks
 from fastrl.agents.tabular.storage import Storage
-from fastrl.backends.job import Setting
-from fastrl.backends.select import Venue
+from fastrl.backends.job import Placement
+from fastrl.backends.select import RunPlan
 from fastrl.spaces.features import Bins, Tiles, Tiling, fit
 from fastrl.spaces.space import Space
 
@@ -65,11 +65,11 @@ class TabularAgent(Agent):
     """
 
     _rule: ClassVar[type[one_step.Tabular]]
-    _last: tuple[Any, Setting, Learner] | None  # see `_learner`
+    _last: tuple[Any, Placement, Learner] | None  # see `_learner`
     _layers: ClassVar[int] = 1  # tables for each agent
-    _summarisable: ClassVar[bool] = True  # every write goes through `Table.update`
+    _caches_max: ClassVar[bool] = True  # every write goes through `Table.update`
     _quick: ClassVar[bool] = True  # a step makes a handful of updates at most
-    _foreseeable: ClassVar[bool] = True  # it draws once a step, so a scout can follow
+    _prefetchable: ClassVar[bool] = True  # it draws once a step, so a prefetch rollout can follow
 
     def __init__(
         self,
@@ -129,12 +129,12 @@ class TabularAgent(Agent):
         self._allocate(blocks | self._own_blocks() | self._episode_blocks(self._count))
         if q is not None:
             self._memory["q"] = np.asarray(q).reshape(table)
-        self._minds["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
+        self._agent_states["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
         self._masks = None
         if features is None:
             self._masks = RememberedMasks(self._memory["forbidden"], self._shares_table)
-        summarisable = self._summarisable and self._exploration == "epsilon"
-        self._storage = Storage(self._memory["q"], self._count, self._tiling, summarisable)
+        caches_max = self._caches_max and self._exploration == "epsilon"
+        self._storage = Storage(self._memory["q"], self._count, self._tiling, caches_max)
         self._start()
 
     alpha = scheduled("alpha", "The step size. Assigning to it takes effect at once.")
@@ -219,20 +219,27 @@ class TabularAgent(Agent):
         cells = self._actions.size * (self._tiling.tilings if self._tiling else 1)
         return self._quick and self._exploration == "epsilon" and cells <= 256
 
-    def _learner(self, setting: Setting) -> Learner:
+    def _learner(self, placement: Placement) -> Learner:
         """Reuse the last one if it fits, as building it would be most of a short call."""
-        if setting.lanes is not None:
-            return self._new_learner(setting)
-        key = self._storage.gains_by_summaries(setting) and (setting.seats, id(setting.action_mask))
+        if placement.lanes is not None:
+            return self._new_learner(placement)
+        key = self._storage.gains_by_max_cache(placement) and (
+            placement.worker_slots,
+            id(placement.action_mask),
+        )
         if self._last is None or self._last[0] != key:
-            self._last = key, setting, self._new_learner(setting)  # `setting` keeps that id in use
+            self._last = (
+                key,
+                placement,
+                self._new_learner(placement),
+            )  # `placement` keeps that id in use
         return self._last[2]
 
-    def _new_learner(self, setting: Setting) -> Learner:
+    def _new_learner(self, placement: Placement) -> Learner:
         memory = self._memory
-        if setting.lanes is not None:
-            memory = self._memory_with(self._episode_blocks(setting.lanes))
-        table, *more_tables = self._tables(setting)
+        if placement.lanes is not None:
+            memory = self._memory_with(self._episode_blocks(placement.lanes))
+        table, *more_tables = self._tables(placement)
         exploration = self._schedule(self._exploration)
         policy = (
             policies.EpsilonGreedy(exploration)
@@ -242,9 +249,9 @@ class TabularAgent(Agent):
         common = self._features(), table, policy, self._schedule("alpha")
         return self._rule(*common, *more_tables, *self._own_parts(memory))
 
-    def _tables(self, setting: Setting) -> tuple[Any, ...]:
+    def _tables(self, placement: Placement) -> tuple[Any, ...]:
         """Return the table to act on, and any further fields of the rule that are about tables."""
-        return (self._storage.summarised(self._storage.plain(), setting),)
+        return (self._storage.summarised(self._storage.plain(), placement),)
 
     def _features(self) -> Features:
         return self._binning.grid if self._binning else Features()
@@ -254,38 +261,38 @@ class TabularAgent(Agent):
         counts = self._memory.get(f"{name}_visits")
         return schedules.rule_for(self._options[name], counts, cells_per_slot)
 
-    def _seen_masks(self) -> NoMasks:
-        return self._masks.seen if self._masks else NoMasks()
+    def _seen_masks(self) -> MaskMemory:
+        return self._masks.seen if self._masks else MaskMemory()
 
     def _greedy(self) -> Learner:
-        parts = self._features(), self._tables(Setting())[0]
+        parts = self._features(), self._tables(Placement())[0]
         if self._masks is None:
             return greedy.Greedy(*parts)
         return greedy.GreedyAsTaught(*parts, self._masks.seen, self._masks.model)
 
-    def _scout(self, venue: Venue) -> Learner | None:
-        env = venue.compiled
-        if not (self._light and self._foreseeable and env and env.foreseeable):
+    def _prefetcher(self, plan: RunPlan) -> Learner | None:
+        env = plan.compiled
+        if not (self._light and self._prefetchable and env and env.per_episode_rng):
             return None
-        return Scout(self._storage.plain(), self._schedule("epsilon"))
+        return Prefetcher(self._storage.plain(), self._schedule("epsilon"))
 
-    def _learning_in(self, venue: Venue) -> None:
+    def _learning_in(self, plan: RunPlan) -> None:
         if self._masks:
-            old, env = self._masks.model, venue.compiled
+            old, env = self._masks.model, plan.compiled
             self._masks.start_learning(
-                env.action_mask if env else None, not env and venue.use_action_mask
+                env.action_mask if env else None, not env and plan.use_action_mask
             )
             if self._masks.model is not old:
                 vars(self).pop("_predictor", None)
 
-    def _venue(self, env: Any, backend: str) -> Venue:
+    def _plan(self, env: Any, backend: str) -> RunPlan:
         if self._own_q is not None and not self._own_q.flags.writeable:
             raise ValueError(f"{self._name}: q has been made read-only")
-        return super()._venue(env, backend)
+        return super()._plan(env, backend)
 
     def _install(self, name: str, agents: Any = slice(None)) -> None:
         field = "alpha" if name == "alpha" else "exploration"
-        schedules.install(self._options[name], self._minds, field, agents)
+        schedules.install(self._options[name], self._agent_states, field, agents)
 
     def _change_kind(self, name: str, new: Any) -> None:
         blocks = self._visit_blocks(name, new)
@@ -317,19 +324,19 @@ class TabularAgent(Agent):
             start = start / self._tiling.tilings if self._tiling else start
             q[agents] = np.broadcast_to(start, q[:, 0].shape)[agents, None]
 
-    def _keepsakes(self) -> dict[str, Any]:
+    def _extra_arrays(self) -> dict[str, Any]:
         model = self._masks.model if self._masks else None
         return {} if model is None else {"model_mask": model}
 
-    def _take_keepsakes(self, arrays: dict[str, Any]) -> None:
+    def _take_extra_arrays(self, arrays: dict[str, Any]) -> None:
         if (model := arrays.get("model_mask")) is not None:
             shape = self._n_rows, self._actions.size
             model = checks.flags("model_mask", model).reshape(shape).copy()
         if self._masks:
             self._masks.adopt(model)
 
-    def _mind_bounds(self) -> dict[str, tuple[int, int]]:
-        return super()._mind_bounds() | {"state": self._state_bounds()}
+    def _field_bounds(self) -> dict[str, tuple[int, int]]:
+        return super()._field_bounds() | {"state": self._state_bounds()}
 
     def _state_bounds(self) -> tuple[int, int]:
         tiling = self._tiling

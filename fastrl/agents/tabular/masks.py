@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.entry.handle import SeenMasks
+from fastrl._core.entry.handle import StateMasks
 
 
 class RememberedMasks:
@@ -15,7 +15,7 @@ class RememberedMasks:
         self.model: NDArray[np.bool_] | None = None
         self._forbidden, self._flags = forbidden, np.zeros(2, np.int64)
         table_size = 0 if shared else forbidden[0].size
-        self.seen = SeenMasks(forbidden, self._flags, table_size, forbidden.shape[-1])
+        self.seen = StateMasks(forbidden, self._flags, table_size, forbidden.shape[-1])
 
     def adopt(self, model: NDArray[np.bool_] | None) -> None:
         """Take a model's mask, and whatever has been written into `forbidden`."""

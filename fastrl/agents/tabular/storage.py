@@ -8,11 +8,11 @@ import numpy as np
 
 from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.values import max_cache, tables
-from fastrl.backends.job import Setting
+from fastrl.backends.job import Placement
 from fastrl.envs.native import CACHE_BYTES
 from fastrl.spaces.features import Tiling
 
-_MOST_SUMMARISED = 2**15  # states; beyond, a summary is one more wait for memory
+_MOST_CACHED_STATES = 2**15  # states; beyond, a summary is one more wait for memory
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Storage:
     q: Any  # [table, layer, row, action]
     n_agents: int
     tiling: Tiling | None
-    summarisable: bool  # the agent is ε-greedy, and its rule reports every write
+    caches_max: bool  # the agent is ε-greedy, and its rule reports every write
 
     def plain(self) -> tables.Plain:
         q, n_actions = self.q, self.q.shape[-1]
@@ -30,26 +30,28 @@ class Storage:
             return tables.Tiled(n_actions, q, self.tiling.tilings, False, *layout)
         return tables.Plain(n_actions, q, 1, q[0].nbytes > CACHE_BYTES // 8)
 
-    def gains_by_summaries(self, setting: Setting) -> bool:
+    def gains_by_max_cache(self, placement: Placement) -> bool:
         n_states, n_actions = self.q.shape[2:]
         return (
-            setting.seats > 0
-            and self.summarisable
+            placement.worker_slots > 0
+            and self.caches_max
             and not self.tiling
             and n_actions <= max_cache.MOST_ACTIONS
-            and n_states <= min(_MOST_SUMMARISED, max(1024, setting.steps // 16))
+            and n_states <= min(_MOST_CACHED_STATES, max(1024, placement.steps // 16))
         )
 
-    def summarised(self, table: tables.Table, setting: Setting, layers: int = 1) -> tables.Table:
+    def summarised(
+        self, table: tables.Table, placement: Placement, layers: int = 1
+    ) -> tables.Table:
         """Return a table that spans so many `layers`, behind summaries if they pay."""
-        if not self.gains_by_summaries(setting):
+        if not self.gains_by_max_cache(placement):
             return table
         _, n_layers, n_states, n_actions = self.q.shape
-        seat_size = n_layers * n_states + 2  # so that no two seats share a cache line
-        records = aligned_zeros((setting.seats, seat_size), max_cache.SUMMARY)
-        masks = setting.action_mask
+        slot_size = n_layers * n_states + 2  # so that no two seats share a cache line
+        records = aligned_zeros((placement.worker_slots, slot_size), max_cache.ROW_MAX)
+        masks = placement.action_mask
         masks = masks if masks is None or layers == 1 else np.tile(masks, (layers, 1))
-        return max_cache.Summarised(n_actions, table, records, seat_size, layers * n_states, masks)
+        return max_cache.MaxCache(n_actions, table, records, slot_size, layers * n_states, masks)
 
     def scratch(self) -> tables.Scratch:
         n_actions = self.q.shape[-1]

@@ -15,8 +15,8 @@ from fastrl._core.tabular.one_step import Tabular
 from fastrl.backends.cpu import Pace, build_run
 from fastrl.backends.cuda import device
 from fastrl.backends.cuda.transfers import Mirror
-from fastrl.backends.job import NO_LIMIT, Job, Setting
-from fastrl.envs.native import Compiled
+from fastrl.backends.job import NO_LIMIT, Job, Placement
+from fastrl.envs.native import NativeEnv
 
 _LAUNCH_SECONDS = 0.05
 
@@ -24,8 +24,8 @@ _LAUNCH_SECONDS = 0.05
 class OnGpu:
     """The arrays go to the device at the start of `run_until`, and come back at its end."""
 
-    def __init__(self, job: Job, env: Compiled) -> None:
-        self._job, self._run = job, build_run(job, env, Setting(), 1, True)
+    def __init__(self, job: Job, env: NativeEnv) -> None:
+        self._job, self._run = job, build_run(job, env, Placement(), 1, True)
         if not env.is_table:
             raise ValueError('backend="cuda" runs only table MDPs, and this env is not one')
         if not isinstance(self._run.learner, Tabular | Greedy):
@@ -36,7 +36,7 @@ class OnGpu:
             device.require_cuda()
             from fastrl._core.cuda import gather, kernel_for
 
-        kind, tally, n_agents = self._run._numba_type_, job.tally, len(job.minds)
+        kind, stats, n_agents = self._run._numba_type_, job.stats, len(job.agent_states)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Grid size")
             grid = device.grid(n_agents)
@@ -46,11 +46,11 @@ class OnGpu:
         self._mirror = Mirror([*arrays, self._status, self._column], job.threads, n_agents)
         self._words = tuple(self._layout(self._run))
 
-        self._history = [tally.returns, tally.lengths, tally.other_clock]
-        self._history += [] if job.by_episodes else [tally.rates]
+        self._history = [stats.returns, stats.lengths, stats.other_clock]
+        self._history += [] if job.by_episodes else [stats.rates]
         self._stale = [array for array in arrays if id(array) not in map(id, self._history)]
-        changed = [job.walkers] if job.evaluating else _arrays(self._run.learner)
-        self._lasting = [job.minds, *(array for array in changed if array.flags.writeable)]
+        changed = [job.rollouts] if job.evaluating else _arrays(self._run.learner)
+        self._lasting = [job.agent_states, *(array for array in changed if array.flags.writeable)]
         self._pace = Pace(2**10 if job.light else 1, _LAUNCH_SECONDS)
         self._steps, self._points = 0, 0
 
@@ -68,7 +68,7 @@ class OnGpu:
                 self._advance(stop)
             finally:
                 self._fetch_agents()
-            self._fetch_points(int(np.searchsorted(self._job.tally.edges, stop, "right")))
+            self._fetch_points(int(np.searchsorted(self._job.stats.edges, stop, "right")))
 
     def close(self) -> None:
         pass
@@ -83,8 +83,8 @@ class OnGpu:
             if steps == self._pace.steps:
                 self._pace.adapt(steps, time.perf_counter() - start)
             if job.report:
-                sample = np.empty_like(job.walkers[:1000])
-                device.read(self._mirror.address(job.walkers), sample)
+                sample = np.empty_like(job.rollouts[:1000])
+                device.read(self._mirror.address(job.rollouts), sample)
                 job.report(job.mean_clock(sample))
 
     def _fetch_agents(self) -> None:
@@ -93,13 +93,13 @@ class OnGpu:
         except KeyboardInterrupt:  # which must not leave some arrays old and some new
             self._fetch_agents()
             raise
-        self._job.minds["fault"] = 0
+        self._job.agent_states["fault"] = 0
 
     def _fetch_points(self, stop: int) -> None:
         """Bring back the new points alone, or a callback would cost the square of their number."""
         mirror, column, points = self._mirror, self._column, range(self._points, stop)
         self._points = stop
-        if len(points) == len(self._job.tally.edges):
+        if len(points) == len(self._job.stats.edges):
             return mirror.download(self._history)
         for array, point in itertools.product(self._history, points):
             first = mirror.address(array) + point * array.itemsize
@@ -113,10 +113,10 @@ class OnGpu:
         status, address = self._status, self._mirror.address(self._status)
         device.clear(address, status.nbytes)
         with interrupts_deferred():  # a kernel is compiled at its first launch
-            self._kernel(self._words, len(self._job.minds), steps, episodes, address)
+            self._kernel(self._words, len(self._job.agent_states), steps, episodes, address)
         device.read(address, status)
         if status[0]:
-            self._mirror.download([self._job.minds])
+            self._mirror.download([self._job.agent_states])
             raise self._job.failure(status[0])
         return bool(status[1])
 

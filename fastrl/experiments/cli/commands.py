@@ -111,7 +111,7 @@ def _make(given: Namespace) -> Any:
         usual = words.usual_env_values(given.env_id) if given.env else {}
     options = {}
     for name, text in given.env:
-        with _reading("--env", name):
+        with _layout("--env", name):
             if name in options:
                 raise ValueError("it can be given only once")
             options[name] = words.env_value(text, usual.get(name))
@@ -131,7 +131,7 @@ def _making(env_id: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _reading(flag: str, name: str) -> Iterator[None]:
+def _layout(flag: str, name: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -149,7 +149,7 @@ def _values(given: Namespace, many: bool) -> dict[str, list[Any]]:
         for name, typed in _flags(given).items()
     }
     for name, text in [*given.set, *[("use_action_mask", "true")] * given.mask]:
-        with _reading("--set", name):
+        with _layout("--set", name):
             if name in values and (not many or name in ("low", "high")):
                 raise ValueError("it can be given only once")
             values.setdefault(name, []).extend(words.agent_values(name, text))
@@ -195,8 +195,8 @@ def _length(given: Namespace, env: Any, agent: Agent, share: int = 1) -> dict[st
 
 
 def _is_quick(agent: Agent, env: Any, given: Namespace) -> bool:
-    venue = internals.venue_of(agent, env, given.backend)
-    return isinstance(agent, TabularAgent) and venue.backend != "python"
+    plan = internals.plan_of(agent, env, given.backend)
+    return isinstance(agent, TabularAgent) and plan.backend != "python"
 
 
 def _annealed(length: dict[str, int], options: dict[str, Any]) -> dict[str, Any]:

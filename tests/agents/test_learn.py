@@ -76,11 +76,13 @@ def test_a_history_too_large_to_hold_is_refused_at_once():
 
 def test_counters_pass_two_to_the_32():
     agent = new()
-    agent._minds["steps"] = agent._minds["episodes"] = agent._minds["rng_counter"] = 2**32 - 5
+    agent._agent_states["steps"] = agent._agent_states["episodes"] = agent._agent_states[
+        "rng_counter"
+    ] = 2**32 - 5
     agent.epsilon = fastrl.Linear(1, 0, steps=2**33)
     history = agent.learn(cliff(10), steps=1000)
     assert (agent.steps, agent.episodes) == (2**32 + 995, 2**32 - 5 + history.episodes[-1])
-    assert agent._minds["exploration"]["value"] == pytest.approx(0.5)
+    assert agent._agent_states["exploration"]["value"] == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("backend", ["compiled", "python"])

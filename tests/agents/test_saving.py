@@ -19,7 +19,7 @@ from support import cliff, drive, state_of
 
 import fastrl
 
-SAVED = Path(__file__).with_name("saved")
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 def rewritten(path, header=(), **changes):
@@ -77,7 +77,7 @@ def test_files_of_format_1_open_whole(file):
         ({}, {"q": np.zeros(3)}, "q must be float64"),
         ({}, {"q": np.array([print], object)}, "allow_pickle"),
         ({}, {"mind_state": np.array([48])}, "must be from 0 to 47"),
-        ({}, {"mind_backlog": np.array([10**6])}, "backlog"),
+        ({}, {"mind_backlog": np.array([10**6])}, "n_pending"),
         ({}, {"trace_cells": np.full((1, 192), -1)}, "trace_cells"),
     ],
 )

@@ -108,7 +108,7 @@ def test_threads_may_share_a_handle():
 
 def test_a_handle_captured_as_a_global_is_live_and_never_dangles():
     agent = fastrl.QLearning(1, 4, alpha=1, seed=0)
-    handle, memory = agent.handle, weakref.ref(agent._minds)
+    handle, memory = agent.handle, weakref.ref(agent._agent_states)
 
     @njit
     def step():
@@ -125,7 +125,7 @@ def test_a_handle_captured_as_a_global_is_live_and_never_dangles():
 
 def test_a_handle_that_outlives_its_agent_in_a_typed_list_is_refused():
     kept, dropped = fastrl.QLearning(5, 4), fastrl.QLearning(5, 4)
-    handles, memory = typed.List([kept.handle, dropped.handle]), weakref.ref(dropped._minds)
+    handles, memory = typed.List([kept.handle, dropped.handle]), weakref.ref(dropped._agent_states)
     act = njit(lambda handles, which: kernels.act(handles[which], 0, 0))
     assert 0 <= act(handles, 1) < 4
     del dropped
@@ -180,7 +180,7 @@ def test_the_capsule_steps_as_python_does(cls):
 
 def test_the_capsule_refuses_with_codes_and_owns_its_memory():
     agent = fastrl.QLearning(5, 4, n_agents=2)
-    c, memory = opened(capsule := agent.capsule), weakref.ref(agent._minds)
+    c, memory = opened(capsule := agent.capsule), weakref.ref(agent._agent_states)
     del agent
     gc.collect()
     assert (c.n_agents, c.n_states, c.n_inputs, c.n_actions) == (2, 5, 0, 4)
@@ -193,7 +193,7 @@ def test_the_capsule_refuses_with_codes_and_owns_its_memory():
         c.act_vector(c.context, 0, None, None),
     ]
     assert codes == [-1, -2, -3, -4, -5, -7]
-    assert not memory()["waiting"].any()
+    assert not memory()["awaiting_observe"].any()
     del capsule
     gc.collect()
     assert memory() is None

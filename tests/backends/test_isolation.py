@@ -27,7 +27,7 @@ DRAWS = {
     "normal": lambda env: np.random.randn(),
     "random": lambda env: random.gauss() + randint(0, 9),
     "space": lambda env: env.action_space.sample() + env.extra["inner"][0].sample(),
-    "making": lambda env: env.luck,
+    "making": lambda env: env.random_bits,
 }
 
 
@@ -36,7 +36,7 @@ class Drawing(gym.Env):
 
     def __init__(self, *kinds):
         self.kinds = kinds or ("numpy", "normal", "random", "space")
-        self.luck = np.random.rand() if "making" in kinds else 0
+        self.random_bits = np.random.rand() if "making" in kinds else 0
         self.extra = gym.spaces.Dict(inner=gym.spaces.Tuple([gym.spaces.Discrete(99)]))
 
     def reset(self, seed=None, options=None):

@@ -300,7 +300,7 @@ def test_bad_labels(change, message):
 
 def test_counting_survives_keys_too_wide_for_one_integer():
     columns = tuple(np.random.default_rng(0).integers(3, size=(5, 400)))
-    narrow, wide = (logs._tally(columns, (size,) * 5) for size in (3, 2**30))
+    narrow, wide = (logs._count_rows(columns, (size,) * 5) for size in (3, 2**30))
     np.testing.assert_array_equal(np.vstack(narrow), np.vstack(wide))
 
 

@@ -14,7 +14,7 @@ from test_sweep import Choice, everything, small
 import fastrl
 from fastrl.experiments import repeats, tasks
 
-SAVED = Path(__file__).with_name("saved")
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from gymnasium.envs.toy_text import blackjack
 from fastrl._common.gym_audit import NotCompilable
 from fastrl._core.jit.compiler import kernel
 from fastrl._core.jit.fast_math import sine_cosine
-from fastrl.envs.as_gym_env import Stepped
+from fastrl.envs.as_gym_env import AsGymEnv
 from fastrl.envs.compile import compile_env
 from fastrl.spaces.space import Space
 
@@ -23,9 +23,9 @@ def made(name, edits=None, **options):
 
 
 def twin_of(env):
-    twin = Stepped(compile_env(env, False), Space(env.observation_space, "observation"))
-    twin.reset(seed=0)
-    return twin
+    port = AsGymEnv(compile_env(env, False), Space(env.observation_space, "observation"))
+    port.reset(seed=0)
+    return port
 
 
 ODD_POLE = {"gravity": 5, "masspole": 0.3, "length": 0.8, "force_mag": 7.0, "tau": 0.03}
@@ -50,15 +50,15 @@ ODD_LINKS = {"LINK_MASS_1": 0.7, "LINK_MASS_2": 1.2, "LINK_LENGTH_1": 0.9, "LINK
 )
 def test_each_step_is_gymnasiums(name, edits):
     env = made(name, edits)
-    twin, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
+    port, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
     observation, _ = real.reset(seed=0)
-    state, endings = twin._env.bodies[0, : len(real.state)], 0
+    state, endings = port._env.bodies[0, : len(real.state)], 0
     for _ in range(500):
         state[:] = real.state
         pumping = 0 if observation[-1] < 0 else real.action_space.n - 1
         action = int(pumping if rng.random() < 0.8 else rng.integers(real.action_space.n))
         observation, *outcome = real.step(action)[:3]
-        seen, *twins_outcome = twin.step(action)[:3]
+        seen, *twins_outcome = port.step(action)[:3]
         assert twins_outcome == outcome
         np.testing.assert_allclose(state, real.state, rtol=1e-11, atol=1e-12)
         np.testing.assert_allclose(seen, observation, rtol=2e-7, atol=1e-12)
@@ -71,29 +71,29 @@ def test_each_step_is_gymnasiums(name, edits):
 @pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0", "Acrobot-v1"])
 def test_starts_are_spread_as_gymnasiums(name):
     env = made(name)
-    twin = twin_of(env)
+    port = twin_of(env)
     env.reset(seed=0)
     real = np.array([env.reset()[0] for _ in range(1500)])
-    ours = np.array([twin.reset()[0].copy() for _ in range(1500)])
+    ours = np.array([port.reset()[0].copy() for _ in range(1500)])
     gaps = np.quantile(real, [0, 0.5, 1], axis=0) - np.quantile(ours, [0, 0.5, 1], axis=0)
     assert (abs(gaps) <= 0.07 * np.ptp(real, axis=0)).all()
 
 
 def test_torque_noise_has_gymnasiums_spread():
     env = made("Acrobot-v1", {"torque_noise_max": 0.5})
-    twin, real, speeds = twin_of(env), env.unwrapped, []
+    port, real, speeds = twin_of(env), env.unwrapped, []
     real.reset(seed=0)
     for _ in range(400):
-        real.state, twin._env.bodies[:] = np.zeros(4), 0
-        speeds.append((real.step(2)[0][-1], twin.step(2)[0][-1]))
+        real.state, port._env.bodies[:] = np.zeros(4), 0
+        speeds.append((real.step(2)[0][-1], port.step(2)[0][-1]))
     np.testing.assert_allclose(*np.quantile(speeds, [0, 0.5, 1], axis=0).T, atol=0.03)
 
 
 class Stacked:
     """Deals Gymnasium the cards that a twin is about to draw."""
 
-    def __init__(self, twin):
-        mind, bits = twin._records[0][0], np.random.SFC64(0)
+    def __init__(self, port):
+        mind, bits = port._records[0][0], np.random.SFC64(0)
         words = np.array([mind[f"rng_{name}"] for name in ("a", "b", "c", "counter")])
         bits.state = bits.state | {"state": {"state": words}}
         deck = blackjack.deck
@@ -110,24 +110,24 @@ def test_blackjack_plays_the_same_cards_alike(sab, natural, deck, monkeypatch):
     if deck:
         monkeypatch.setattr(blackjack, "deck", deck)
     env = made("Blackjack-v1", sab=sab, natural=natural)
-    twin, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
+    port, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
     for _ in range(400):
-        real._np_random = shoe = Stacked(twin)
-        row, ended = twin.reset()[0], False
+        real._np_random = shoe = Stacked(port)
+        row, ended = port.reset()[0], False
         real.player, real.dealer = blackjack.draw_hand(shoe), [blackjack.draw_card(shoe)]
         assert np.unravel_index(row, (32, 11, 2)) == real._get_obs()
         while not ended:
             action = int(rng.random() < 0.4)
             if not action:
                 real.dealer.append(blackjack.draw_card(shoe))
-            row, reward, ended = twin.step(action)[:3]
+            row, reward, ended = port.step(action)[:3]
             assert (np.unravel_index(row, (32, 11, 2)), reward, ended) == real.step(action)[:3]
 
 
 def test_constants_and_limits_are_read_at_each_call():
     env = made("MountainCar-v0", max_episode_steps=2)
-    twin = twin_of(env)
-    assert [twin.step(1)[2:4] for _ in range(2)] == [(False, False), (False, True)]
+    port = twin_of(env)
+    assert [port.step(1)[2:4] for _ in range(2)] == [(False, False), (False, True)]
     env.unwrapped.goal_position, env.unwrapped.goal_velocity = -1.0, -1.0
     assert twin_of(env).step(1)[2]
 
@@ -175,9 +175,9 @@ def test_a_changed_module_is_refused(name, module, attribute, value, monkeypatch
 
 
 def test_physics_that_blow_up_are_a_fault():
-    twin = twin_of(made("CartPole-v1", {"total_mass": 0}))
-    assert np.isfinite(twin.step(0)[0]).all()
-    assert twin._records[0]["fault"] < 0
+    port = twin_of(made("CartPole-v1", {"total_mass": 0}))
+    assert np.isfinite(port.step(0)[0]).all()
+    assert port._records[0]["fault"] < 0
 
 
 @kernel
