@@ -2,10 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find fastrl -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test test-bounds test-installs lint asv-quick compare
+.PHONY: demo quick test test-bounds test-installs lint docs pictures asv-quick compare
 
 demo: .venv/.installed
 	$(BIN)/fastrl train Taxi-v4
+
+# Each layer's main path against an independent answer, in under a minute with a warm cache.
+QUICK := tests/test_layers.py tests/test_packaging.py tests/spaces tests/core/test_choice.py \
+	tests/models/test_planning.py tests/envs/test_translation.py tests/embedding/test_batch.py \
+	tests/agents/test_algorithms.py tests/agents/test_neural_oracle.py tests/agents/test_saving.py \
+	tests/experiments/test_cli.py
+
+quick: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal $(QUICK)
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -22,6 +31,15 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# From scratch, since a page that is not read again does not repeat its warnings.
+docs: .venv/.dev
+	rm -rf build/docs docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
+	@echo "Open build/docs/index.html"
+
+pictures: .venv/.dev
+	$(BIN)/python docs/draw.py
 
 asv-quick: .venv/.dev
 	test -f ~/.asv-machine.json || $(BIN)/asv machine --yes

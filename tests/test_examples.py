@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import runpy
 import shutil
 
 import numpy as np
@@ -12,7 +13,8 @@ from support import ROOT, run_python
 import fastrl
 
 EXAMPLES = ROOT / "examples"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 @pytest.fixture
@@ -90,7 +92,19 @@ def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypa
     text = page.read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "page"})
+    if page != TUTORIAL:  # which the next test runs
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "page"})
+
+
+def test_the_tutorial_tunes_an_agent_and_draws_its_pictures(tmp_path, pyplot):
+    pyplot.close("all")
+    found = runpy.run_path(str(ROOT / "docs/draw.py"))["draw"](TUTORIAL, tmp_path)
+    figures = [found[name] for name in ("before", "after", "optimum")]
+    assert figures == pytest.approx([0.86, 0.89, 0.91], abs=0.015)
+    assert figures == sorted(figures)
+    drawn, kept = (sorted(folder.glob("pictures/*")) for folder in (tmp_path, TUTORIAL.parent))
+    assert [path.name for path in drawn] == [path.name for path in kept]
+    assert all(0 < path.stat().st_size < 30_000 for path in drawn + kept)
 
 
 @pytest.mark.parametrize("name", fastrl.__all__)
