@@ -1,4 +1,4 @@
-"""The critic, the agents around it, and the twins that they learn in."""
+"""The critic, the agents around it, and the ported envs that they learn in."""
 
 import gymnasium as gym
 import numba

@@ -3,6 +3,7 @@
 Solved is a mean greedy return of 475 in the real env. It is checked at intervals, off the clock.
 """
 
+import inspect
 import statistics
 import time
 
@@ -65,6 +66,11 @@ def medians(learner):
     return statistics.median(seconds), INTERVAL * sum(seconds) / sum(steps)
 
 
+def options_of(agent):
+    names = inspect.signature(type(agent)).parameters
+    return {name: getattr(agent, name) for name in names if hasattr(agent, name)}
+
+
 def compare():
     """Yield (label, fastrl's seconds, the rival's seconds), as medians over seeds."""
     from ..rivals import jax_agents
@@ -73,7 +79,7 @@ def compare():
     for name in "ActorCritic", "DQN":
         learner = Ours(name)
         ours[name], interval = medians(learner)
-        theirs, their_interval = medians(getattr(jax_agents, name)(learner.agent._options))
+        theirs, their_interval = medians(getattr(jax_agents, name)(options_of(learner.agent)))
         yield f"{name}, to solve (JAX)", ours[name], theirs
         yield f"{name}, {INTERVAL:,} steps (JAX)", interval, their_interval
 

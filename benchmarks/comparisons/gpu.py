@@ -5,7 +5,6 @@ import os
 import numpy as np
 
 import fastrl
-from fastrl.backends.cuda.device import require_cuda
 
 from ..problems import learning, problem, seconds
 
@@ -15,12 +14,12 @@ SIZES = 1_024, 4_096, 16_384, 65_536, 262_144
 
 def compare():
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    from numba import cuda
+
     from ..rivals import jax_scan
 
-    try:
-        require_cuda()
-    except RuntimeError as error:
-        raise ImportError(error) from None
+    if not cuda.is_available():
+        raise ImportError("it needs an NVIDIA GPU, its driver and the cuda extra")
     for name in "FrozenLake 8x8", "Taxi":
         env, model = problem(name)
         for n_agents in SIZES:

@@ -201,10 +201,10 @@ class DQN(Fused):
         draws = (jax.random.uniform(keys[0], shape), starts(keys[1], *shape)), picks
 
         def step(layers, moments, episode, draws):
-            (before, age), (luck, start) = episode, draws
+            (before, age), (draw, start) = episode, draws
             values = self.forward(layers, scaled(moments, before))
             epsilon = linear(options["epsilon"], moments[0])
-            action = jnp.where(luck < epsilon, luck < epsilon / 2, values[1] > values[0])
+            action = jnp.where(draw < epsilon, draw < epsilon / 2, values[1] > values[0])
             after, fallen = physics(before, action)
             ended = fallen | (age + 1 == TIME_LIMIT)
             row = jnp.concatenate([before, after, jnp.stack([action, fallen]).astype(jnp.float32)])
