@@ -3,7 +3,6 @@
 python tests/installs.py [CASE ...]    such as wheel:3.12, sdist:3.13, git:3.11, oldest:3.11
 """
 
-import re
 import shutil
 import subprocess
 import sys
@@ -11,17 +10,30 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 ROOT = Path(__file__).resolve().parents[1]
 CASES = "wheel:3.11", "wheel:3.12", "sdist:3.13", "oldest:3.11", "git:3.11"
+PINNED = "gymnasium", "llvmlite", "numba", "numpy", "scipy"
 
 
 def run(*command, cwd):
     subprocess.run(list(map(str, command)), cwd=cwd, check=True)
 
 
-def oldest():
+def dependencies():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    return [each.replace(">=", "==") + ".*" for each in declared if re.match("num|gym|scipy", each)]
+    return {each.name: each.specifier for each in map(Requirement, declared)}
+
+
+def oldest():
+    """Return pins to the lower bounds of the dependencies that results depend on."""
+    return [
+        f"{name}=={bound.version}.*"
+        for name in PINNED
+        for bound in dependencies()[name]
+        if bound.operator == ">="
+    ]
 
 
 def check(kind, interpreter, sdist, place):
