@@ -1,6 +1,7 @@
 """Sweeps and graph searches for dynamic programming over sparse rows.
 
-Callers allocate every array, which keeps these kernels quick to compile.
+Callers allocate every array, and each kernel is called with one set of argument types, which keeps
+them quick to compile.
 """
 
 import math
@@ -13,15 +14,16 @@ from fastrl._core.jit.compiler import kernel, rule
 
 Array = NDArray[Any]
 
-RESTING = -1  # in place of an action: nothing more is ever earned from this state
+STOP = -1  # in a policy, in place of an action: the state earns nothing more, so its value is 0
 UNREACHED = -1
 
 
-class Rows(NamedTuple):
-    """Affine maps of a value vector: row i is reward[i] + Σ weight[k] · v[next_state[k]].
+class BellmanRows(NamedTuple):
+    """Bellman equations as sparse rows: row i is reward[i] + Σ weight[k] · v[next_state[k]].
 
-    The sum runs from `offsets[i]` to `offsets[i + 1]`. Indices are unsigned, which spares the
-    inner loop Numba's test for negative ones.
+    A model has a row for each state-action pair, and the Markov chain of a policy one for each
+    state. The sum runs from `offsets[i]` to `offsets[i + 1]`. Offsets are uint64 and states uint32:
+    unsigned indices spare the inner loop Numba's test for negative ones.
     """
 
     offsets: Array
@@ -38,7 +40,7 @@ class Predecessors(NamedTuple):
 
 
 @rule
-def expectation(rows: Rows, row: Any, v: Array) -> float:
+def expectation(rows: BellmanRows, row: Any, v: Array) -> float:
     """Return Σ weight · v[next_state] over one row."""
     total = 0.0
     for k in range(rows.offsets[row], rows.offsets[np.uint64(row) + np.uint64(1)]):
@@ -47,7 +49,7 @@ def expectation(rows: Rows, row: Any, v: Array) -> float:
 
 
 @rule
-def back_up_state(rows: Rows, state: int, gamma: float, v: Array, q: Array) -> float:
+def back_up_state(rows: BellmanRows, state: int, gamma: float, v: Array, q: Array) -> float:
     """Fill q[a] = r(s, a) + γ Σ p(s' | s, a) v(s'); return its maximum (Sutton and Barto, 4.4)."""
     highest = -math.inf
     for action in range(len(q)):
@@ -58,7 +60,7 @@ def back_up_state(rows: Rows, state: int, gamma: float, v: Array, q: Array) -> f
 
 
 @kernel
-def summarise(
+def summarise_outcomes(
     offsets: Array,
     probability: Array,
     reward: Array,
@@ -69,28 +71,34 @@ def summarise(
 ) -> None:
     """Fill each outcome's chance of continuing, and each row's mean reward and `can_end`."""
     for row in range(len(mean_reward)):
-        mean = gross = 0.0
+        mean = magnitude = 0.0
         ends = False
         for k in range(offsets[row], offsets[row + 1]):
             mean += probability[k] * reward[k]
-            gross += abs(probability[k] * reward[k])
+            magnitude += abs(probability[k] * reward[k])
             weight[k] = probability[k] * (not terminated[k])
             ends |= terminated[k] & (probability[k] > 0)
-        # A fair bet must come to exactly zero, or repeating it would look like endless profit.
-        mean_reward[row] = mean if abs(mean) > 1e-15 * gross else 0.0
+        # Rewards that cancel must give exactly 0, or at γ = 1 the rounding error adds up for ever.
+        mean_reward[row] = mean if abs(mean) > 1e-15 * magnitude else 0.0
         can_end[row] = ends
 
 
 @kernel
-def back_up(rows: Rows, gamma: float, v: Array, q: Array, best: Array) -> None:
+def back_up(rows: BellmanRows, gamma: float, v: Array, q: Array, best: Array) -> None:
     """Fill `q[state, action]` from `v`, and `best[state]` with its maximum."""
     for state in range(len(best)):
         best[state] = back_up_state(rows, state, gamma, v, q[state])
 
 
 @kernel
-def improve(
-    rows: Rows, gamma: float, margin: float, backwards: bool, v: Array, policy: Array, q: Array
+def bellman_sweep(
+    rows: BellmanRows,
+    gamma: float,
+    margin: float,
+    backwards: bool,
+    v: Array,
+    policy: Array,
+    q: Array,
 ) -> tuple[float, int]:
     """Make one Bellman sweep in place; return the largest change and how many actions changed.
 
@@ -104,7 +112,7 @@ def improve(
     for index in range(n_states):
         state = n_states - 1 - index if backwards else index
         highest = back_up_state(rows, state, gamma, v, q)
-        kept = 0.0 if policy[state] == RESTING else q[policy[state]]
+        kept = 0.0 if policy[state] == STOP else q[policy[state]]
         if highest > kept + margin:
             action = 0
             while q[action] != highest:
@@ -117,14 +125,14 @@ def improve(
 
 
 @kernel
-def select(rows: Rows, policy: Array, gamma: float, chain: Rows) -> None:
+def extract_chain(rows: BellmanRows, policy: Array, gamma: float, chain: BellmanRows) -> None:
     """Fill `chain` with each state's discounted row under `policy`, its self-loop solved for."""
     n_actions = len(rows.reward) // len(policy)
     filled = 0
     for state in range(len(policy)):
         first = filled
         reward = staying = 0.0
-        if policy[state] != RESTING:
+        if policy[state] != STOP:
             pair = state * n_actions + policy[state]
             reward = rows.reward[pair]
             for k in range(rows.offsets[pair], rows.offsets[pair + 1]):
@@ -144,15 +152,58 @@ def select(rows: Rows, policy: Array, gamma: float, chain: Rows) -> None:
 
 
 @kernel
-def relax(chain: Rows, reward_share: float, v: Array) -> None:
-    """Make one Gauss-Seidel sweep of `v` in place, with the rewards scaled by `reward_share`."""
+def gauss_seidel_sweep(chain: BellmanRows, v: Array) -> None:
+    """Make one Gauss-Seidel sweep of `v` in place."""
     for state in range(len(v)):
-        v[state] = reward_share * chain.reward[state] + expectation(chain, state, v)
+        v[state] = chain.reward[state] + expectation(chain, state, v)
+
+
+@rule
+def multiply(chain: BellmanRows, x: Array, product: Array, other: Array) -> tuple[float, float]:
+    """Fill `product` with A·x: x less a Gauss-Seidel sweep of x without rewards.
+
+    Returns its dot products with `other` and with itself.
+    """
+    for state in range(len(x)):
+        product[state] = x[state]
+    for state in range(len(x)):
+        product[state] = expectation(chain, state, product)
+    with_other = with_itself = 0.0
+    for state in range(len(x)):
+        product[state] = entry = x[state] - product[state]
+        with_other += entry * other[state]
+        with_itself += entry * entry
+    return with_other, with_itself
+
+
+@kernel
+def bicgstab_step(chain: BellmanRows, vectors: Array, rho: float) -> tuple[float, float]:
+    """Make one iteration on A·x = b in place; return the next ρ and the largest residual.
+
+    The names are those of van der Vorst (1992). `vectors` holds x, r, r̂, p, v and t.
+    """
+    x, r, r_hat, p, v, t = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4], vectors[5]
+    alpha = rho / multiply(chain, p, v, r_hat)[0]
+    s = r  # r is not needed again until it is computed from s
+    for i in range(len(x)):
+        s[i] -= alpha * v[i]
+    t_dot_s, t_dot_t = multiply(chain, s, t, s)
+    omega = t_dot_s / t_dot_t if t_dot_t else 0.0
+    next_rho = largest = 0.0
+    for i in range(len(x)):
+        x[i] += alpha * p[i] + omega * s[i]
+        r[i] = s[i] - omega * t[i]
+        next_rho += r_hat[i] * r[i]
+        largest = max(largest, abs(r[i]))
+    beta = next_rho / rho * alpha / omega
+    for i in range(len(x)):
+        p[i] = r[i] + beta * (p[i] - omega * v[i])
+    return next_rho, largest
 
 
 @kernel
 def sort_successors_first(
-    chain: Rows, rank: Array, stack: Array, cursor: Array, ordered: Rows
+    chain: BellmanRows, rank: Array, stack: Array, cursor: Array, ordered: BellmanRows
 ) -> None:
     """Renumber states in depth-first post-order, in which one sweep solves any acyclic chain.
 
@@ -188,8 +239,8 @@ def sort_successors_first(
 
 
 @kernel
-def list_predecessors(rows: Rows, cursor: Array, pairs: Array) -> None:
-    """Fill `pairs` by a counting sort; `cursor[state]` starts at the state's first place."""
+def list_predecessors(rows: BellmanRows, cursor: Array, pairs: Array) -> None:
+    """Fill `pairs` by a counting sort; `cursor` starts as a copy of the offsets."""
     for pair in range(len(rows.reward)):
         for k in range(rows.offsets[pair], rows.offsets[pair + 1]):
             if rows.weight[k] > 0:
@@ -223,7 +274,10 @@ def search_backwards(
 
 @kernel
 def prune(graph: Predecessors, allowed: Array, queue: Array, queued: int, choices: Array) -> None:
-    """Disallow each pair that can lead to a queued state, and queue states out of `choices`."""
+    """Disallow each pair that can lead to a queued state, and so on repeatedly.
+
+    `choices[state]` counts the state's allowed pairs. A state that has none left joins the queue.
+    """
     n_actions = len(allowed) // len(choices)
     while queued:
         queued -= 1

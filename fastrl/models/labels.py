@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastrl._common import checks
 from fastrl.models.outcomes import MOST_STATES
 
-_SPARSEST = 16  # large whole numbers are indices if at least one in this many is used
+_MOST_INDICES_PER_USED = 16  # large whole numbers are indices if at least one in this many is used
 _WHOLE = "a whole number or a label"
 _EXACT = "an integer, as a float of this size may have been rounded"
 
@@ -121,12 +121,12 @@ def _read_labels(name: str, items: list[Any]) -> Column:
 
 
 def _are_dense(columns: list[NDArray[np.int64]], size: int) -> bool:
-    if size > _SPARSEST * sum(map(len, columns)):
+    if size > _MOST_INDICES_PER_USED * sum(map(len, columns)):
         return False
     used = np.zeros(size, np.bool_)
     for values in columns:
         used[values] = True
-    return size <= _SPARSEST * int(np.count_nonzero(used))
+    return size <= _MOST_INDICES_PER_USED * int(np.count_nonzero(used))
 
 
 def _number_integers(columns: list[Column]) -> tuple[list[NDArray[np.int64]], int, NDArray[Any]]:

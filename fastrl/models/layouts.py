@@ -13,8 +13,8 @@ STATE_FIRST, ACTION_FIRST = LAYOUTS = "state-first", "action-first"
 Shape = tuple[int, int]
 
 
-class Table:
-    """An array as it was given: one block, or a list of matrices, which counts as a block."""
+class InputArray:
+    """A user's dense or sparse array, or list of matrices, before its layout is known."""
 
     def __init__(self, name: str, values: Any) -> None:
         self.name = name

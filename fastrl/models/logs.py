@@ -37,7 +37,7 @@ def count(log: dict[str, Any], n_states: Any, n_actions: Any, unseen: str) -> Co
     for name, column in zip(log, columns, strict=True):
         if column.shape != shape:
             raise ValueError(f"{name} must have the shape of states, {shape}, got {column.shape}")
-    after = _with_gaps(before, after)
+    after = _minus_one_as_missing(before, after)
     for each, absent in (before, before.missing), (taken, taken.missing):
         if absent.any():
             raise ValueError(f"{each.name}[{absent.argmax()}] is missing")
@@ -54,17 +54,17 @@ def count(log: dict[str, Any], n_states: Any, n_actions: Any, unseen: str) -> Co
     if after.missing.any():
         next_states = np.where(after.missing, states, next_states)
 
-    payoffs, payoff = _ranks(rewards)
+    distinct_rewards, reward_ranks = _ranks(rewards)
     acted = np.zeros(n_states, np.bool_)
     acted[states] = True
     if unseen == "terminal":
         terminated = terminated | ~acted[next_states]
     rows, counts = _count_rows(
-        (states, actions, next_states, payoff, terminated),
-        (n_states, n_actions, n_states, len(payoffs), 2),
+        (states, actions, next_states, reward_ranks, terminated),
+        (n_states, n_actions, n_states, len(distinct_rewards), 2),
     )
     if not (acted[rows[2]] | rows[4].astype(np.bool_)).all():
-        kept = _leads_on(rows[0], rows[2], rows[4] != 0, n_states)
+        kept = _without_dead_ends(rows[0], rows[2], rows[4] != 0, n_states)
         if not kept.any():
             raise ValueError(
                 "every row of the log leads only to states that it never acts in: mark the rows "
@@ -72,15 +72,17 @@ def count(log: dict[str, Any], n_states: Any, n_actions: Any, unseen: str) -> Co
             )
         rows, counts = [column[kept] for column in rows], counts[kept]
 
-    states, actions, next_states, payoff, ended = rows
+    states, actions, next_states, reward_ranks, ended = rows
     pairs = states * n_actions + actions
     lengths = np.bincount(pairs, minlength=n_states * n_actions)
     probability = counts / np.bincount(pairs, counts)[pairs]
-    listing = Listing(offsets_of(lengths), probability, next_states, payoffs[payoff], ended != 0)
+    listing = Listing(
+        offsets_of(lengths), probability, next_states, distinct_rewards[reward_ranks], ended != 0
+    )
     return Counts(listing, lengths.reshape(n_states, n_actions) > 0, state_labels, action_labels)
 
 
-def _with_gaps(before: Column, after: Column) -> Column:
+def _minus_one_as_missing(before: Column, after: Column) -> Column:
     """Mark -1 as a missing next state, unless it is among the labels of the states."""
     if before.labels is None and before.values.min() == -1:
         raise ValueError(
@@ -106,9 +108,9 @@ def _is_minus_one(column: Column) -> NDArray[np.bool_]:
 
 def _ranks(rewards: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[Any]]:
     """Return the distinct rewards in order, and the place of each row's among them."""
-    payoffs = np.unique(rewards)
-    if len(payoffs) <= _FEW_REWARDS:
-        return payoffs, np.searchsorted(payoffs, rewards)
+    distinct_rewards = np.unique(rewards)
+    if len(distinct_rewards) <= _FEW_REWARDS:
+        return distinct_rewards, np.searchsorted(distinct_rewards, rewards)
     return np.unique(rewards, return_inverse=True)
 
 
@@ -125,12 +127,12 @@ def _count_rows(columns: tuple[Any, ...], sizes: tuple[int, ...]) -> tuple[Any, 
     return (*np.unravel_index(heads[ranks], sizes[:lead]), *rest), counts
 
 
-def _leads_on(
+def _without_dead_ends(
     states: NDArray[Any], next_states: NDArray[Any], terminated: NDArray[np.bool_], n_states: int
 ) -> NDArray[np.bool_]:
-    """Return the rows left once those that lead to a state without rows are dropped, repeatedly.
+    """Mark the rows left after repeatedly dropping those that lead to a state without rows.
 
-    A state keeps a row just if it can reach a terminated row or a cycle, which two searches find.
+    A state keeps a row if and only if it can reach a terminated row or a cycle.
     """
     from scipy import sparse
     from scipy.sparse import csgraph
@@ -139,8 +141,8 @@ def _leads_on(
     ends, alive = np.where(terminated, end, next_states), np.arange(end + 1) == end
     for _ in range(2):  # most states are this close to the end, and need no search
         alive[states[alive[ends]]] = True
-    doubtful = ~alive[states]
-    sources, targets = states[doubtful], ends[doubtful]
+    undecided = ~alive[states]
+    sources, targets = states[undecided], ends[undecided]
 
     def backwards(targets: NDArray[Any]) -> Any:
         edges = np.ones(len(sources)), (targets, sources)

@@ -24,7 +24,8 @@ class MDP:
     has terminated. A bad model is refused when it is built.
 
     Attributes:
-        n_states, n_actions: The sizes.
+        n_states: The number of states, which are numbered from 0.
+        n_actions: The number of actions, which are numbered from 0.
         outcomes: The outcomes of every pair. An illegal pair, and each pair of a terminal state,
             has a single one that stays put, pays nothing and terminates.
         start: `[state]`, the distribution of first states. The constructors take a distribution
@@ -33,12 +34,11 @@ class MDP:
         action_mask: `[state, action]`, true where the action is legal; None if all are. Every
             state in which an agent may have to act has a legal action.
         time_limit: The number of steps after which an episode is truncated, or None.
-        state_labels, action_labels: What each index stands for in the log that the model was
-            counted from. Without labels, they are the indices themselves.
 
-    >>> transitions = [[[1, 0], [0, 1]], [[1, 0], [0, 1]]]
-    >>> MDP.from_arrays(transitions, [[1, 5], [0, 0]], terminal=[1], layout="state-first")
-    MDP(n_states=2, n_actions=2, time_limit=None)
+    Example:
+        >>> transitions = [[[1, 0], [0, 1]], [[1, 0], [0, 1]]]
+        >>> MDP.from_arrays(transitions, [[1, 5], [0, 0]], terminal=[1], layout="state-first")
+        MDP(n_states=2, n_actions=2, time_limit=None)
     """
 
     n_states: int
@@ -76,14 +76,18 @@ class MDP:
             time_limit: The number of steps in an episode at most, in place of the env's own.
             use_action_mask: Whether to adopt Taxi's `info["action_mask"]`.
 
+        Returns:
+            A copy of the problem, which later edits to the env do not change.
+
         Raises:
             ValueError: The table is malformed, or something is known to make `step` depart from
                 it, such as a reward wrapper.
+            TypeError: A table alone is not made of dicts and lists.
         """
         if isinstance(env, Mapping | list | tuple):
             if start is None:
                 raise ValueError("a table P does not say where episodes begin: pass start=")
-            table = toy_text.read(readers.BareTable(env), use_action_mask)
+            table = toy_text.read(readers.TableHolder(env), use_action_mask)
             listed = np.diff(table.listing.offsets).reshape(table.shape) > 0
             table = table._replace(action_mask=None if listed.all() else listed)
         else:
@@ -115,7 +119,8 @@ class MDP:
                 array of matrices, or those matrices stacked in one sparse matrix.
             rewards: One for each transition, in any of those forms; `[s, a]` in either layout;
                 `[s]`, paid for acting in `s`; or one number. -inf makes a pair illegal.
-            start: A distribution `[state]`, or one state.
+            start: A distribution `[state]`, or one state. By default it is uniform over the
+                states that are not terminal.
             terminal: The states that end the episode, as indices or a boolean mask. Their own
                 transitions are ignored.
             layout: Whether the state or the action comes first. It is needed where the shape
@@ -126,8 +131,14 @@ class MDP:
             time_limit: The number of steps after which an episode is truncated.
             action_mask: `[s, a]`, true where legal. The rows of illegal pairs are ignored.
 
+        Returns:
+            The model, with its own copy of the arrays.
+
         Raises:
-            ValueError: The arrays are no model, or could be either of two.
+            ValueError: A shape or a value is wrong, a row does not sum to 1, a state that can be
+                entered has no legal action, or `layout` or `terminal_rewards` is needed.
+            TypeError: An array holds something other than numbers.
+            MemoryError: The model would not fit in memory.
         """
         if layout is not None:
             checks.one_of("layout", layout, LAYOUTS)
@@ -178,13 +189,25 @@ class MDP:
         """Build from a row for each legal pair, in any order: QuantEcon's state-action form.
 
         Args:
-            states, actions: `[pair]`, QuantEcon's `s_indices` and `a_indices`.
-            transitions: `[pair, s']`, dense or sparse; its `Q`.
+            states: `[pair]`, the state of each row; QuantEcon's `s_indices`.
+            actions: `[pair]`, the action of each row; its `a_indices`.
+            transitions: `[pair, s']`, probabilities, dense or sparse; its `Q`.
             rewards: `[pair]`, its `R`, or one number. -inf makes a pair illegal.
-            start, terminal, terminal_rewards, time_limit: As in `from_arrays`.
+            start: A distribution `[state]`, or one state. By default it is uniform over the
+                states that are not terminal.
+            terminal: The states that end the episode, as indices or a boolean mask.
+            terminal_rewards: Whether a terminal state's own reward is "paid", on one more step
+                there, or "ignored". It is needed only if there is such a reward.
+            time_limit: The number of steps after which an episode is truncated.
+
+        Returns:
+            The model, in which the pairs that are not listed are illegal.
 
         Raises:
-            ValueError: A pair is listed twice, or the rows are no model.
+            ValueError: A pair is listed twice, a shape or a value is wrong, a row does not sum
+                to 1, or a state that can be entered has no legal action.
+            TypeError: An array holds something other than numbers.
+            MemoryError: The model would not fit in memory.
         """
         rows, table, listed = readers.read_pairs(states, actions, transitions, rewards)
         return cls.from_arrays(
@@ -212,9 +235,27 @@ class MDP:
     ) -> Self:
         """Build from four arrays that describe outcome `k` of each pair at `[s, a, k]`.
 
-        Pad short rows with probability zero. A next state may be repeated with different rewards.
-        The last three may be single values, or have axes of length one. The rows of pairs that
-        `action_mask[s, a]` or a reward of -inf makes illegal are ignored.
+        A next state may be repeated with different rewards. `next_state`, `reward` and
+        `terminated` may be single values, or have axes of length one.
+
+        Args:
+            probability: `[s, a, k]`, the chance of each outcome. Pad short rows with zeros.
+            next_state: `[s, a, k]`, the state that follows.
+            reward: `[s, a, k]`, what the step pays. -inf makes a pair illegal.
+            terminated: `[s, a, k]`, whether the step ends the episode.
+            start: A distribution `[state]`, or one state. By default it is uniform over the
+                states that are not terminal.
+            time_limit: The number of steps after which an episode is truncated.
+            action_mask: `[s, a]`, true where legal. The rows of illegal pairs are ignored.
+
+        Returns:
+            The model, with its own copy of the arrays.
+
+        Raises:
+            ValueError: A shape or a value is wrong, a row does not sum to 1, or a state that can
+                be entered has no legal action.
+            TypeError: An array holds something other than numbers.
+            MemoryError: The model would not fit in memory.
         """
         listing, illegal = readers.read_outcomes(probability, next_state, reward, terminated)
         mask = _without(_checked_mask(action_mask, illegal.shape), illegal)
@@ -240,20 +281,28 @@ class MDP:
         Pairs that the log never tried are masked.
 
         Args:
-            states, actions: Indices, or labels such as strings, tuples and large ids. Labels are
-                numbered in sorted order; see `state_labels` and `state_index`.
-            rewards, terminated: What each step paid, and whether it ended the episode.
+            states: Where each step began: indices, or labels such as strings, tuples and large
+                ids. Labels are numbered in sorted order; see `state_labels` and `state_index`.
+            actions: What was done there, as indices or labels.
+            rewards: What each step paid.
             next_states: Like `states`. A terminated row may have NaN, None, `pd.NA` or -1.
+            terminated: Whether each step ended the episode. A time limit does not count.
             unseen: What becomes of a state that the log enters but never acts in. With "dropped"
                 the rows that lead there are left out, and so in turn are those that lead to a
                 state with no row left. With "terminal" entering it ends the episode.
-            n_states, n_actions: The sizes, which also say that the numbers are indices. They
-                default to one more than the largest index.
+            n_states: The number of states, by default one more than the largest index. Giving it
+                says that the states are indices, not labels.
+            n_actions: The same for actions.
             start: One state as the log names it, or a distribution `[state]`.
             time_limit: The number of steps after which an episode is truncated.
 
+        Returns:
+            The model in which each outcome has its observed frequency.
+
         Raises:
-            ValueError: A value is bad or missing, or no row is left.
+            ValueError: The columns differ in length, a value is bad or missing, or no row is left.
+            TypeError: A label is not hashable, or a reward is not a number.
+            MemoryError: The model would not fit in memory.
         """
         checks.one_of("unseen", unseen, ("dropped", "terminal"))
         log = {
@@ -274,20 +323,45 @@ class MDP:
 
     @property
     def state_labels(self) -> NDArray[Any]:
-        """`[state]`, what each index stands for."""
+        """The label of each state in the log, `[state]`; without labels, the indices."""
         return np.arange(self.n_states) if self._state_labels is None else self._state_labels
 
     @property
     def action_labels(self) -> NDArray[Any]:
-        """`[action]`, what each index stands for: `action_labels[policy]` names a policy."""
+        """The label of each action in the log, `[action]`; without labels, the indices.
+
+        `action_labels[policy]` names the actions of a policy.
+        """
         return np.arange(self.n_actions) if self._action_labels is None else self._action_labels
 
     def state_index(self, label: Hashable) -> int:
-        """Return the index of the state with this label, or raise `ValueError`."""
+        """Look up a state by its label.
+
+        Args:
+            label: A state as the log names it. In a model without labels, its index.
+
+        Returns:
+            The index that agents and planners use for it.
+
+        Raises:
+            ValueError: No state has this label.
+            TypeError: The model has no labels, and `label` is not a number.
+        """
         return _index("the state", label, self._state_indices, self.n_states)
 
     def action_index(self, label: Hashable) -> int:
-        """Return the index of the action with this label, or raise `ValueError`."""
+        """Look up an action by its label.
+
+        Args:
+            label: An action as the log names it. In a model without labels, its index.
+
+        Returns:
+            The index that agents and planners use for it.
+
+        Raises:
+            ValueError: No action has this label.
+            TypeError: The model has no labels, and `label` is not a number.
+        """
         return _index("the action", label, self._action_indices, self.n_actions)
 
     @cached_property
@@ -300,16 +374,16 @@ class MDP:
 
     @property
     def observation_space(self) -> gym.spaces.Discrete:
-        """The states, as a Gymnasium space."""
+        """The states, as the Gymnasium space `Discrete(n_states)`."""
         return gym.spaces.Discrete(self.n_states)
 
     @property
     def action_space(self) -> gym.spaces.Discrete:
-        """The actions, as a Gymnasium space."""
+        """The actions, as the Gymnasium space `Discrete(n_actions)`."""
         return gym.spaces.Discrete(self.n_actions)
 
     @classmethod
-    def _from_table(cls, table: toy_text.Table, time_limit: int | None) -> Self:
+    def _from_table(cls, table: toy_text.EnvModel, time_limit: int | None) -> Self:
         mask = _checked_mask(table.action_mask, table.shape)
         return cls._build(table.listing, _illegal(mask, table.shape), mask, table.start, time_limit)
 

@@ -19,6 +19,13 @@ class Outcomes(NamedTuple):
     Pair `s * n_actions + a` owns the entries from `offsets[pair]` up to `offsets[pair + 1]` of the
     other four arrays. In an MDP each pair has at least one, and their probabilities are positive
     and sum to 1.
+
+    Attributes:
+        offsets: `[n_states * n_actions + 1]`, where the entries of each pair begin.
+        probability: `[entry]`, the chance of the outcome, given its pair.
+        next_state: `[entry]`, the state that follows.
+        reward: `[entry]`, what the step pays.
+        terminated: `[entry]`, whether the step ends the episode.
     """
 
     offsets: NDArray[np.int64]

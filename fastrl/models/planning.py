@@ -30,12 +30,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl._common import checks
 from fastrl._core import planning as kernels
-from fastrl._core.planning import RESTING, Array, Rows
+from fastrl._core.planning import STOP, Array, BellmanRows
 from fastrl.models import linear_solve
 from fastrl.models.linear_solve import largest
 from fastrl.models.mdp import MDP
 from fastrl.models.outcomes import SUM_TOLERANCE, Outcomes
-from fastrl.models.undiscounted import Endings
+from fastrl.models.undiscounted import Termination
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _MOST_SWEEPS_PER_ROUND = 128
@@ -43,13 +43,14 @@ _MOST_IDLE_ROUNDS = 8
 
 
 class Solution(NamedTuple):
-    """What a planner returns.
+    """The values and the policy that a planner found, as a named tuple.
 
     Attributes:
-        q: `[state, action]`; -inf for an illegal pair.
-        v: `[state]`; zero for a state with no legal action.
+        q: `[state, action]`, the action values; -inf for an illegal pair.
+        v: `[state]`, the state values; zero for a state with no legal action.
         policy: `[state]`, actions that achieve `v`. With γ = 1, `q.argmax(axis=1)` need not: an
-            action that goes round in a circle can tie with the one that makes progress.
+            action that goes round in a circle can tie with the one that makes progress. From
+            `evaluate_policy`, a copy of the policy that it was given.
     """
 
     q: NDArray[np.float64]
@@ -63,6 +64,20 @@ def value_iteration(mdp: MDP, gamma: float, *, tolerance: float = 1e-9) -> Solut
     Bellman sweeps are made in place until one moves no value by more than tolerance · (1 - γ).
     Between sweeps, the values jump most of the way to those of the greedy policy. With γ = 1 that
     test bounds nothing, so the work and the result are those of `policy_iteration`.
+
+    Args:
+        mdp: The model. Its action mask is obeyed, and its time limit ignored.
+        gamma: The discount, from 0 to 1. With 1, a value is the expected total reward.
+        tolerance: The largest error allowed in any value.
+
+    Returns:
+        A `Solution` with `q[state, action]`, `v[state]` and `policy[state]`.
+
+    Raises:
+        TypeError: `mdp` is not an `MDP`.
+        ValueError: `gamma` or `tolerance` is out of range, or with γ = 1 an episode can start in
+            a state that has no finite value, or reward can be gained for ever.
+        FloatingPointError: The values are too large, or the episodes too long, for float64.
     """
     gamma = _checked_gamma(gamma)
     tolerance = _number("tolerance", tolerance)
@@ -74,16 +89,42 @@ def value_iteration(mdp: MDP, gamma: float, *, tolerance: float = 1e-9) -> Solut
 def policy_iteration(mdp: MDP, gamma: float) -> Solution:
     """Return the optimal values and policy, exact but for rounding.
 
-    The policy is evaluated and improved in turn until no action changes.
+    The policy is evaluated and improved in turn until no action changes (Sutton and Barto, 4.3).
+
+    Args:
+        mdp: The model. Its action mask is obeyed, and its time limit ignored.
+        gamma: The discount, from 0 to 1. With 1, a value is the expected total reward.
+
+    Returns:
+        A `Solution` with `q[state, action]`, `v[state]` and `policy[state]`.
+
+    Raises:
+        TypeError: `mdp` is not an `MDP`.
+        ValueError: `gamma` is out of range, or with γ = 1 an episode can start in
+            a state that has no finite value, or reward can be gained for ever.
+        FloatingPointError: The values are too large, or the episodes too long, for float64.
     """
     return _optimum(mdp, _checked_gamma(gamma), 0.0)
 
 
 def evaluate_policy(mdp: MDP, policy: ArrayLike, gamma: float) -> Solution:
-    """Return the values of `policy`, exact but for rounding, and a copy of the policy.
+    """Return the values of a given policy, exact but for rounding.
 
-    `policy` holds actions `[state]` or probabilities `[state, action]`. It must obey the mask,
-    except in states with no legal action, where it is ignored.
+    Args:
+        mdp: The model. Its action mask is obeyed, and its time limit ignored.
+        policy: Actions `[state]`, or probabilities `[state, action]`. It must obey the mask, except
+            in states with no legal action, where it is ignored.
+        gamma: The discount, from 0 to 1. With 1, a value is the expected total reward.
+
+    Returns:
+        A `Solution` with the policy's `q[state, action]` and `v[state]`, and a copy of the policy.
+
+    Raises:
+        TypeError: `mdp` is not an `MDP`.
+        ValueError: `gamma` is out of range; `policy` has the wrong shape, is no distribution or
+            takes a masked action; or with γ = 1 it has no finite value where an episode can
+            start, or gains reward for ever.
+        FloatingPointError: The values are too large, or the episodes too long, for float64.
     """
     gamma = _checked_gamma(gamma)
     model = _Model.of(mdp)
@@ -102,6 +143,17 @@ def best_return(mdp: MDP) -> float:
     """Return the highest expected undiscounted return from the start, within the time limit.
 
     Under a time limit the best policy may depend on the time left, so a learner can fall short.
+
+    Args:
+        mdp: The model, whose `start` and `time_limit` define an episode.
+
+    Returns:
+        The expected total reward of an episode under the best policy.
+
+    Raises:
+        TypeError: `mdp` is not an `MDP`.
+        ValueError: There is no time limit, and the best return is not finite.
+        FloatingPointError: The values are too large, or the episodes too long, for float64.
     """
     model = _Model.of(mdp)
     if mdp.time_limit is None:
@@ -133,14 +185,14 @@ class _Model:
         self.start = start
         self.shape = len(start), (len(offsets) - 1) // len(start)
         self.reward, self.can_end = np.empty(self.shape), np.empty(self.shape, np.bool_)
-        self.rows = rows = Rows(
+        self.rows = rows = BellmanRows(
             offsets.view(np.uint64),
             np.empty(len(probability)),
             next_state.view(np.uint32),
             self.reward.reshape(-1),
         )
         can_end = self.can_end.reshape(-1)
-        kernels.summarise(
+        kernels.summarise_outcomes(
             rows.offsets, probability, reward, terminated, rows.weight, rows.reward, can_end
         )
         self.actionless = np.zeros(len(start), np.bool_) if mask is None else ~mask.any(axis=1)
@@ -173,39 +225,50 @@ class _Model:
     def solve(self, gamma: float, residual: float, subject: str) -> tuple[Array, Array]:
         """Return optimal values that a sweep moves by at most `residual`, and their policy."""
         if gamma < 1:
-            policy = np.where(self.actionless, RESTING, self.reward.argmax(axis=1))
+            policy = np.where(self.actionless, STOP, self.reward.argmax(axis=1))
             return self._iterate(self.rows, gamma, residual, policy, None), policy
 
-        endings = Endings(self.rows, self.can_end)
-        if endings.endless.any():
-            _refuse(endings.endless & (self.start > 0), f"{subject} risks an endless episode")
-            _refuse(endings.may_gain_for_ever(), f"{subject} risks an endless episode")
-        safe_rows = self.rows._replace(reward=np.where(endings.safe, self.reward, -np.inf).ravel())
-        policy = endings.first_policy()
-        v = self._iterate(safe_rows, 1.0, 0.0, policy, endings)
-        v[endings.endless] = -np.inf
-        idle = np.where(endings.endless, self.reward.argmax(axis=1), endings.resting_action)
-        return v, np.where(policy == RESTING, idle, policy)
+        termination = Termination(self.rows, self.can_end)
+        if termination.endless.any():
+            _refuse(termination.endless & (self.start > 0), f"{subject} risks an endless episode")
+            _refuse(termination.may_gain_for_ever(), f"{subject} risks an endless episode")
+        safe_rows = self.rows._replace(
+            reward=np.where(termination.safe, self.reward, -np.inf).ravel()
+        )
+        policy = termination.proper_policy()
+        v = self._iterate(safe_rows, 1.0, 0.0, policy, termination)
+        v[termination.endless] = -np.inf
+        idle = np.where(
+            termination.endless, self.reward.argmax(axis=1), termination.zero_reward_action
+        )
+        return v, np.where(policy == STOP, idle, policy)
 
     def _iterate(
-        self, rows: Rows, gamma: float, residual: float, policy: Array, endings: Endings | None
+        self,
+        rows: BellmanRows,
+        gamma: float,
+        residual: float,
+        policy: Array,
+        termination: Termination | None,
     ) -> Array:
         """Evaluate and improve `policy` in place, in rounds, and return the final values."""
         n_states, n_actions = self.shape
         chain = linear_solve.empty_chain(
             n_states, min(n_states * self.widest_row, len(rows.weight))
         )
+        solver = linear_solve.ChainSolver(self.rounding)
         v, q = np.zeros(n_states), np.empty(n_actions)
         slack = math.inf if residual else 0.0  # how roughly a policy may be evaluated
         record, idle_rounds = np.full(n_states, -np.inf), 0
         sweeps, earlier_switches = 1, math.inf
         while True:
-            kernels.select(rows, policy, gamma, chain)
-            v = linear_solve.solve(chain, v, slack, self.rounding)
+            kernels.extract_chain(rows, policy, gamma, chain)
+            v = solver.solve(chain, v, slack)
             if n_actions == 1 and not slack:
                 break
             margin = 8 * self.rounding * largest(v)
-            # Exact evaluations only rise. When they stop, the switches are rounding noise.
+            # In exact arithmetic each policy is better than the last. If the values stop
+            # rising, the actions are changing only through rounding errors.
             if slack <= margin:
                 idle_rounds = 0 if (v > record + margin).any() else idle_rounds + 1
                 np.maximum(record, v, out=record)
@@ -214,17 +277,20 @@ class _Model:
             evaluated = policy.copy()
             for sweep in range(sweeps):
                 backwards = sweep % 2 == 1  # three times slower, as it defeats prefetching
-                change, switches = kernels.improve(rows, gamma, margin, backwards, v, policy, q)
+                change, switches = kernels.bellman_sweep(
+                    rows, gamma, margin, backwards, v, policy, q
+                )
                 if change + margin <= residual or not (switches or sweep or slack > margin):
                     return v
                 if not switches:
                     break
-            # Switches that keep coming mean that news has far to go; sweeps carry it more cheaply.
+            # If the number of changed actions is not halving, improvements are spreading only a
+            # few states a round. Sweeps spread them at less cost than evaluations, so make more.
             if switches > earlier_switches / 2:
                 sweeps = min(4 * sweeps, _MOST_SWEEPS_PER_ROUND)
             earlier_switches = switches if slack < math.inf else math.inf
             slack = min(slack / 2, change / 10) if switches else min(slack / 2, residual / 2)
-            if endings and (trapped := endings.trapped(policy)).any():
+            if termination and (trapped := termination.trapped(policy)).any():
                 # Strict improvements close a loop only if it gains, or else through rounding.
                 gains = self.reward[np.arange(n_states), policy] > 0
                 _refuse(trapped & gains, "reward can be gained for ever")

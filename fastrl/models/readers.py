@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._common import checks
-from fastrl.models.layouts import ACTION_FIRST, LAYOUTS, STATE_FIRST, Shape, Table, is_sparse
+from fastrl.models.layouts import ACTION_FIRST, LAYOUTS, STATE_FIRST, InputArray, Shape, is_sparse
 from fastrl.models.outcomes import MOST_STATES, Listing, require_room
 
 
@@ -26,7 +26,7 @@ class Rewards(NamedTuple):
     table: NDArray[Any] | None
 
 
-class BareTable:
+class TableHolder:
     """A table `P[s][a]` with the attributes of an env that holds one."""
 
     def __init__(self, table: Any) -> None:
@@ -78,10 +78,10 @@ def read_outcomes(
         flattened("reward", reward),
         flattened("terminated", terminated),
     )
-    ruinous = (listing.reward == -np.inf).reshape(shape)
-    if not ruinous.any():
+    minus_infinity = (listing.reward == -np.inf).reshape(shape)
+    if not minus_infinity.any():
         return listing, np.zeros(shape[:2], np.bool_)
-    return listing, (ruinous & (probability > 0)).any(axis=2) | ruinous.all(axis=2)
+    return listing, (minus_infinity & (probability > 0)).any(axis=2) | minus_infinity.all(axis=2)
 
 
 def read_arrays(
@@ -89,7 +89,7 @@ def read_arrays(
 ) -> tuple[tuple[NDArray[Any], ...], Rewards]:
     """Return the offsets, probabilities and next states of `transitions`, and their rewards."""
     refuse_dict("transitions", transitions)
-    table = Table("transitions", transitions)
+    table = InputArray("transitions", transitions)
     dense = isinstance(table.values, np.ndarray)
     sizes = {} if dense and len(table.shape) == 2 else table.sizes()
     layouts = [each for each in sizes if layout in (None, each)]
@@ -185,7 +185,7 @@ def read_terminal_rewards(
     lowest = np.where(counted[states], by_pair[states], np.inf).min(axis=1)
     own = np.isfinite(lowest) & (lowest != 0)
     if table.ndim != 1:
-        # A row that was filled along with the others, as with a cost for every step, is no prize.
+        # A reward that other states pay too, such as a cost for every step, is not the state's own.
         own &= ((by_pair[states] == lowest[:, None]) | ~counted[states]).all(axis=1)
         own[own] = ~np.isin(lowest[own], by_pair[~terminal])
     if own.any() and table.ndim:
@@ -205,7 +205,7 @@ def _by_index(name: str, items: Any) -> dict[int, Any]:
     return {checks.count(f"a key of {name}", key, least=0): item for key, item in items.items()}
 
 
-def _wrong_shape(table: Table, layout: str | None) -> str:
+def _wrong_shape(table: InputArray, layout: str | None) -> str:
     forms = {
         STATE_FIRST: "[state, action, next state]",
         ACTION_FIRST: "[action, state, next state]",
@@ -236,10 +236,10 @@ def _read_rewards(
 ) -> Rewards:
     """Read rewards, in one of `layouts` unless their shape fits only the other."""
     (offsets, probability, next_state), (n_states, n_actions) = rows, shape
-    lengths, given = np.diff(offsets), Table("rewards", rewards)
+    lengths, given = np.diff(offsets), InputArray("rewards", rewards)
     if given.shape in ((), (n_states,), shape, (n_states * n_actions,)):
         if is_sparse(given.values):
-            given = Table("rewards", given.values.toarray())
+            given = InputArray("rewards", given.values.toarray())
         table = (
             given.values if given.shape in ((), (n_states,), shape) else given.read(shape, layouts)
         )

@@ -24,7 +24,7 @@ _ROUNDING = 1e-12
 _UNREADABLE = AssertionError, AttributeError, LookupError, OverflowError, TypeError, ValueError
 
 
-class Table(NamedTuple):
+class EnvModel(NamedTuple):
     """What an env's attributes say about its problem."""
 
     listing: Listing
@@ -51,7 +51,7 @@ def require_table(env: Any, *, model_only: bool = False) -> None:
             raise NotCompilable(f"{name} has no table to read: it lacks {attribute}")
 
 
-def read(env: Any, use_action_mask: bool) -> Table:
+def read(env: Any, use_action_mask: bool) -> EnvModel:
     """Read an env that passed `require_table`."""
     name = type(env).__name__
     n_states, n_actions = shape = _shape(env)
@@ -75,7 +75,7 @@ def read(env: Any, use_action_mask: bool) -> Table:
             probability[entries] = _as_sampled(probability[entries])
     names = tuple(f"the {part} in P" for part in ("probability", "next state", "reward", "flag"))
     listing = Listing(offsets, probability, next_state, reward, terminated != 0, names)
-    return Table(listing, shape, start, mask)
+    return EnvModel(listing, shape, start, mask)
 
 
 class Snapshot:
