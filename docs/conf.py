@@ -11,7 +11,7 @@ import fastrl
 project = "fastrl"
 release = fastrl.__version__
 root_doc = "README"
-include_patterns = ["*.md", "docs/*.md", "docs/api/*.rst"]
+include_patterns = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/*.md", "docs/api/*.rst"]
 exclude_patterns = [".*", "build"]
 templates_path = [str(Path(__file__).with_name("_templates"))]
 extensions = [
