@@ -15,18 +15,12 @@ from fastrl._core import choice
 from fastrl._core.agent_state import Fault
 from fastrl._core.choice import any_legal, has_nan, is_legal
 from fastrl._core.entry.checks import (
-    mask_span,
-    next_bits,
     observation_for,
     outside,
     refuse,
     refuse_step,
     require_mask_length,
     require_step,
-    require_writable,
-    row_of,
-    source_of,
-    typed,
 )
 from fastrl._core.entry.handle import Handle
 from fastrl._core.entry.table_batch import apply
@@ -34,12 +28,20 @@ from fastrl._core.errors import InvalidInput
 from fastrl._core.jit.compiler import Function, rule
 from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.row_scan import row_max
-from fastrl._core.jit.spans import Span, address_of
+from fastrl._core.jit.spans import Mask, Span, address_of
+from fastrl._core.jit.user_types import (
+    mask_span,
+    next_bits,
+    require_writable,
+    row_of,
+    source_of,
+    typed,
+)
 
 __all__ = ["act", "epsilon_greedy", "greedy", "observe", "q_learning_update", "sarsa_update"]
 
 Table = NDArray[np.floating]
-Mask = NDArray[Any] | None
+MaskArray = NDArray[Any] | None
 
 
 def _inlined(function: Function) -> Function:
@@ -47,11 +49,21 @@ def _inlined(function: Function) -> Function:
 
 
 @_inlined
-def act(handle: Handle, i: int, state: Any, mask: Mask = None) -> int:
-    """Choose agent `i`'s action, as `agent.act` does. `handle` is `agent.handle`.
+def act(handle: Handle, i: int, state: Any, mask: MaskArray = None) -> int:
+    """Choose an agent's action, exploring, as `agent.act` does.
 
-    For an agent with features or a network, `state` is a contiguous float64 vector. Threads may
-    share a handle if they use different `i`.
+    Args:
+        handle: `agent.handle`. Threads may share it if they use different `i`.
+        i: The agent's index in its population, or 0 for a lone agent.
+        state: An index, or a contiguous float64 vector for an agent that reads vectors.
+        mask: `[action]`, nonzero where an action is legal.
+
+    Returns:
+        The index of the action.
+
+    Raises:
+        ValueError: `i` or `state` is out of range, the mask has the wrong length or allows no
+            action, or the handle is stale.
     """
     observation, legal = observation_for(handle, state), mask_span(mask)
     require_mask_length(legal, handle.n_actions, address_of(handle.agent_states))
@@ -69,9 +81,24 @@ def observe(
     reward: float,
     terminated: bool,
     truncated: bool,
-    mask: Mask = None,
+    mask: MaskArray = None,
 ) -> None:
-    """Let agent `i` learn from the outcome of its last action, as `agent.observe` does."""
+    """Let an agent learn from the outcome of its last action, as `agent.observe` does.
+
+    Args:
+        handle: `agent.handle`. Threads may share it if they use different `i`.
+        i: The agent's index in its population, or 0 for a lone agent.
+        next_state: The state that the action led to, in the form that `act` takes.
+        reward: A finite number.
+        terminated: Whether the episode reached its end.
+        truncated: Whether it was cut short. The target then still uses the next state's value.
+        mask: `[action]`, nonzero where an action is legal in the next state.
+
+    Raises:
+        ValueError: As for `act`, or the reward is not finite.
+        RuntimeError: There was no `act` to learn from.
+        DivergenceError: The update would not be finite.
+    """
     observation, legal = observation_for(handle, next_state), mask_span(mask)
     require_mask_length(legal, handle.n_actions, address_of(handle.agent_states))
     earned, ended = typed("reward", reward, "number"), typed("terminated", terminated, "flag")
@@ -83,12 +110,23 @@ def observe(
 
 @_inlined
 def epsilon_greedy(
-    q: Table, state: int, epsilon: float, rng: np.random.Generator, mask: Mask = None
+    q: Table, state: int, epsilon: float, rng: np.random.Generator, mask: MaskArray = None
 ) -> int:
-    """Return any legal action with chance `epsilon`, else a best one.
+    """Choose any legal action with chance `epsilon`, and otherwise any of the best.
 
-    `q` is `[state, action]`. A NaN among the state's legal values is a `ValueError`, except that
-    exploring does not read a row of more than 64 actions.
+    Args:
+        q: `[state, action]`, float64 or float32, in any layout.
+        state: A row of `q`.
+        epsilon: From 0 to 1.
+        rng: A `numpy.random.Generator`, from which 64 bits are drawn.
+        mask: `[action]`, nonzero where an action is legal.
+
+    Returns:
+        The index of the action.
+
+    Raises:
+        ValueError: An argument is out of range, no action is legal, or a legal value is NaN.
+            Exploring does not read a row of more than 64 actions, and so misses a NaN there.
     """
     legal, source, chance = mask_span(mask), source_of(rng), typed("epsilon", epsilon, "number")
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
@@ -101,10 +139,19 @@ def epsilon_greedy(
 
 
 @_inlined
-def greedy(q: Table, state: int, mask: Mask = None) -> int:
-    """Return the lowest of the best legal actions.
+def greedy(q: Table, state: int, mask: MaskArray = None) -> int:
+    """Choose the best legal action, or the lowest of several that tie.
 
-    `q` is `[state, action]`. A NaN among the state's legal values is a `ValueError`.
+    Args:
+        q: `[state, action]`, float64 or float32, in any layout.
+        state: A row of `q`.
+        mask: `[action]`, nonzero where an action is legal.
+
+    Returns:
+        The index of the action.
+
+    Raises:
+        ValueError: `state` is out of range, no action is legal, or a legal value is NaN.
     """
     legal = mask_span(mask)
     row = _live_row(row_of(q, typed("state", state, "index")), state, len(q), legal)
@@ -122,11 +169,27 @@ def q_learning_update(
     terminated: bool,
     alpha: float,
     gamma: float,
-    next_mask: Mask = None,
+    next_mask: MaskArray = None,
 ) -> float:
-    """Apply Q-learning to `q`, `[state, action]`, in place. Return the TD error.
+    """Apply Q-learning to `q` in place: q[s, a] += α (r + γ max q[s′] − q[s, a]).
 
-    If `terminated`, `next_state` may be -1.
+    Args:
+        q: `[state, action]`, float64 or float32, in any layout.
+        state: A row of `q`.
+        action: A column of `q`.
+        reward: A finite number.
+        next_state: A row of `q`. If `terminated`, it may be -1.
+        terminated: Whether the episode reached its end, which drops the γ term.
+        alpha: The step size, from 0 to 1.
+        gamma: The discount, from 0 to 1.
+        next_mask: `[action]`, nonzero where an action is legal in the next state.
+
+    Returns:
+        The TD error.
+
+    Raises:
+        ValueError: An argument is out of range, or a non-terminal state has no legal action.
+        DivergenceError: The update would not be finite.
     """
     require_writable(q)
     row, legal = row_of(q, typed("state", state, "index")), mask_span(next_mask)
@@ -154,9 +217,25 @@ def sarsa_update(
     alpha: float,
     gamma: float,
 ) -> float:
-    """Apply SARSA to `q`, `[state, action]`, in place. Return the TD error.
+    """Apply SARSA to `q` in place: q[s, a] += α (r + γ q[s′, a′] − q[s, a]).
 
-    If `terminated`, `next_state` and `next_action` may be -1.
+    Args:
+        q: `[state, action]`, float64 or float32, in any layout.
+        state: A row of `q`.
+        action: A column of `q`.
+        reward: A finite number.
+        next_state: A row of `q`. If `terminated`, it may be -1.
+        next_action: The action taken next. If `terminated`, it may be -1.
+        terminated: Whether the episode reached its end, which drops the γ term.
+        alpha: The step size, from 0 to 1.
+        gamma: The discount, from 0 to 1.
+
+    Returns:
+        The TD error.
+
+    Raises:
+        ValueError: An argument is out of range.
+        DivergenceError: The update would not be finite.
     """
     require_writable(q)
     row = row_of(q, typed("state", state, "index"))
@@ -172,7 +251,7 @@ def sarsa_update(
 
 
 @rule
-def _live_row(row: Span, state: int, n_states: int, mask: Span) -> Span:
+def _live_row(row: Span[float], state: int, n_states: int, mask: Mask) -> Span[float]:
     if outside(state, n_states):
         raise InvalidInput("state must be from 0 to {}, got {}", n_states - 1, state)
     require_mask_length(mask, len(row))
@@ -182,7 +261,7 @@ def _live_row(row: Span, state: int, n_states: int, mask: Span) -> Span:
 
 
 @rule
-def _require_numbers(row: Span, state: int, mask: Span) -> None:
+def _require_numbers(row: Span[float], state: int, mask: Mask) -> None:
     if unlikely(has_nan(row, mask)):
         action = 0
         while action < len(row) - 1 and not (np.isnan(row[action]) and is_legal(mask, action)):
@@ -204,7 +283,7 @@ def _require_indices(
 
 @rule
 def _update(
-    row: Span, action: int, reward: Any, next_value: float, alpha: Any, gamma: Any
+    row: Span[float], action: int, reward: Any, next_value: float, alpha: Any, gamma: Any
 ) -> float:
     earned, step = typed("reward", reward, "number"), typed("alpha", alpha, "number")
     discount = typed("gamma", gamma, "number")

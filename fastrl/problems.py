@@ -1,4 +1,4 @@
-"""Where the classes are that pickles from fastrl 0.1.0 name under `fastrl.problems`."""
+"""The modules that fastrl 0.1.0's pickles and manual name under `fastrl.problems`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""One `.npz` file of arrays and a JSON header: written whole or not at all, and read warily."""
+"""One `.npz` file of arrays and a JSON header: written atomically, and checked when read."""
 
 import contextlib
 import json

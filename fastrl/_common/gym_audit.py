@@ -1,4 +1,4 @@
-"""Checks that a live env runs the very code that was ported, so that a twin may stand in for it."""
+"""Checks that a live env runs the very code that was ported, so that a port may stand in for it."""
 
 import functools
 import sys
@@ -19,8 +19,8 @@ _TRANSPARENT = {
     "gymnasium.wrappers.common.OrderEnforcing",
     "gymnasium.wrappers.common.PassiveEnvChecker",
 }
-# These leave the problem alone, but would miss the steps that a twin takes.
-_SPECTATORS = {
+# These leave the problem alone, but would miss the steps that a port takes.
+_RECORDING = {
     "gymnasium.wrappers.common.RecordEpisodeStatistics",
     "gymnasium.wrappers.rendering.HumanRendering",
     "gymnasium.wrappers.rendering.RecordVideo",
@@ -32,7 +32,7 @@ _SIDE_EFFECTS_ONLY = frozenset({"render", "logger"})
 
 
 class NotCompilable(ValueError):
-    """An env cannot be proved equal to a compiled twin. The message is the reason."""
+    """An env cannot be proved equal to a compiled port. The message is the reason."""
 
 
 def class_path(cls: type) -> str:
@@ -49,9 +49,9 @@ def unwrap(env: Any, *, model_only: bool = False) -> tuple[Any, int | None]:
     limits = []
     while isinstance(env, gym.Wrapper):
         path, name = class_path(type(env)), type(env).__name__
-        if path not in _TRANSPARENT and path not in _SPECTATORS:
+        if path not in _TRANSPARENT and path not in _RECORDING:
             raise NotCompilable(f"the wrapper {name} may change the problem")
-        if path in _SPECTATORS and not model_only:
+        if path in _RECORDING and not model_only:
             raise NotCompilable(f"the wrapper {name} has to see every step")
         require_pristine(env, model_only=model_only)
         for space in ("observation_space", "action_space"):

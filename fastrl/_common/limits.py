@@ -30,7 +30,7 @@ def free_memory() -> int:
         # Cached files are left out, since the kernel drops them to make room.
         held = sum(int(stat.get(kind, 0)) for kind in _held_kinds(stat))
         limits = [_read(group / name).strip() for name in ("memory.max", "memory.limit_in_bytes")]
-        limits.append(stat.get("hierarchical_memory_limit", ""))  # of groups out of observation too
+        limits.append(stat.get("hierarchical_memory_limit", ""))  # includes unmounted parent groups
         for limit in filter(str.isdigit, limits):
             free = min(free, int(limit) - max(held, own))
     return max(free, 0)

@@ -1,10 +1,10 @@
-"""The code of Gymnasium 1.3.0 and 1.4.0 that the twins and tables stand in for.
+"""The code of Gymnasium 1.3.0 and 1.4.0 that the ports and tables stand in for.
 
 When a release changes a function, read the change, port it if it matters, and add the function's
-`digests.digest_of` beside the old one. Until then its envs are stepped.
+`code_digests.digest_of` beside the old one. Until then its envs are stepped.
 """
 
-# One only warns, and the other makes a generator whose draws no twin repeats.
+# One only warns, and the other makes a generator whose draws no port repeats.
 WITHOUT_EFFECT = {"gymnasium.utils.passive_env_checker", "gymnasium.utils.seeding"}
 
 DIGESTS = {

@@ -2,12 +2,9 @@
 
 import math
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-
-AgentState = Any
-"""One `AGENT_STATE` record, by reference."""
 
 # What `value`, `rate`, `low` and `high` mean is up to each schedule.
 SCHEDULE_STATE = np.dtype(
@@ -29,7 +26,7 @@ AGENT_STATE = np.dtype(
         ("summary", np.int64),  # where the summary of its table starts, in the fused loop
         ("fault", np.int64),
         # The episode under way. An agent in a vector env has one of these for each sub-env.
-        ("lane", np.int64),  # its index in arrays that last an episode
+        ("lane", np.int64),  # the sub-env's slot in arrays that last an episode
         ("state", np.int64),
         ("action", np.int64),
         ("n_pending", np.int64),  # live traces, or transitions that await their update
@@ -40,6 +37,44 @@ AGENT_STATE = np.dtype(
     align=True,
 )
 EPISODE_OFFSET = AGENT_STATE.fields["lane"][1]  # type: ignore[index]
+
+
+class ScheduleState(Protocol):
+    """One `SCHEDULE_STATE` record, by reference."""
+
+    value: float
+    rate: float
+    low: float
+    high: float
+
+
+class RandomStream(Protocol):
+    """One `STREAM` record, by reference."""
+
+    rng_a: np.uint64
+    rng_b: np.uint64
+    rng_c: np.uint64
+    rng_counter: np.uint64
+
+
+class AgentState(RandomStream, Protocol):
+    """One `AGENT_STATE` record, by reference."""
+
+    steps: int
+    episodes: int
+    index: int
+    table: int
+    summary: int
+    fault: int
+    lane: int
+    state: int
+    action: int
+    n_pending: int
+    gamma: float
+    alpha: ScheduleState
+    exploration: ScheduleState
+    has_next_action: bool
+    awaiting_observe: bool
 
 
 class Fault(IntEnum):

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from fastrl._core.agent_state import Fault
 
-# The agents that have given out a handle, by the address of their minds.
+# The agents that have given out a handle, by the address of their `AgentState`s.
 handle_owners: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
@@ -49,8 +49,8 @@ def error_for(code: int, name: str, value: Any = None, size: Any = None) -> Exce
             return ValueError(f"{name} refused a step: {fault.name}")
 
 
-# Formatting in compiled code is slow to compile, so it raises these two with plain values. Each
-# gives an ordinary exception in its own place.
+# Formatting in compiled code is slow to compile, so it raises these two with plain values. Their
+# `__new__` formats the message, and returns an ordinary exception.
 
 
 class InvalidInput(ValueError):
@@ -61,7 +61,7 @@ class InvalidInput(ValueError):
 
 
 class KernelFault(ValueError):
-    """The error of `error_for`. `agent_states` is the address of an agent's, or 0."""
+    """The error of `error_for`. `agent_states` is a key of `handle_owners`, or 0."""
 
     def __new__(cls, agent_states: int, code: int, value: Any, size: int) -> Any:
         name = "the agent" if agent_states else "the table"

@@ -17,10 +17,10 @@ class Features(Part):
 class Grid(Features):
     """The cell of a grid that holds a vector, or the nearest one."""
 
-    low: Span
-    scales: Span  # cells to a unit
-    last_cells: Span  # as floats
-    place_values: Span
+    low: Span[float]
+    scales: Span[float]  # cells to a unit
+    last_cells: Span[float]  # as floats
+    place_values: Span[int]
     n_inputs: Const
 
     def encode(self, observation: Any) -> int:
@@ -35,6 +35,6 @@ class Grid(Features):
 
 @kernel
 def encode_all(grid: Grid, vectors: Any, states: Any) -> None:
-    values: Span = span_at(vectors.ctypes.data, vectors, vectors.size, 1)
+    values: Span[float] = span_at(vectors.ctypes.data, vectors, vectors.size, 1)
     for index in range(len(states)):
         states[index] = grid.encode(window(values, index * grid.n_inputs, grid.n_inputs))

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastrl._core.agent_state import AgentState
 from fastrl._core.jit.parts import Part
-from fastrl._core.jit.spans import Span
+from fastrl._core.jit.spans import Mask
 
 
 class Learner(Part):
@@ -13,13 +13,13 @@ class Learner(Part):
     """
 
     def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
-        """Get ready for a chunk of the fused loop, in a `worker_slot` of the agent's own."""
+        """Get ready for a chunk of the fused loop, with sole use of a `worker_slot`'s caches."""
 
     def encode(self, agent: AgentState, observation: Any) -> int:
         """Take in a valid observation: an index, or a span of float64."""
         raise NotImplementedError
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         """Return a legal action."""
         raise NotImplementedError
 
@@ -30,10 +30,10 @@ class Learner(Part):
         reward: float,
         terminated: bool,
         truncated: bool,
-        mask: Span,
+        mask: Mask,
     ) -> None:
         """Learn from the outcome of the last action, which led to `state`, and count the step."""
 
     def interrupt(self, agent: AgentState) -> None:
-        """Wind up an episode that was abandoned between two steps, if there is one."""
+        """Finish an episode that was abandoned between two steps, if there is one."""
         agent.has_next_action = False

@@ -16,12 +16,12 @@ class Run(Part):
     learner: Learner
     env: Env
     stats: EpisodeStats
-    agent_states: Span
-    rollouts: Span
+    agent_states: Span[AgentState]
+    rollouts: Span[Rollout]
     time_limit: int
     total_steps: int
-    lanes: Const  # agents that take turns; 0 for all that `advance` is given
-    on_copies: Const  # see `advance`
+    group_size: Const  # agents whose steps are interleaved; 0 for all that `advance` is given
+    on_copies: Const  # a group works on stack copies of its records
 
     def reset(self, agent: AgentState, rollout: Rollout, episodes: int) -> None:
         """Start an episode, unless the agent has had its `episodes`."""
@@ -49,37 +49,42 @@ class Run(Part):
             rollout.age, rollout.earned = 0, 0.0
             self.reset(agent, rollout, episodes)
 
-    def take_turns(self, agent_states: Span, rollouts: Span, steps: int, episodes: int) -> int:
-        """All move, then all learn, so that one agent's wait is another's time to work."""
-        count = 1 if self.lanes == 1 else len(agent_states)
-        for lane in range(count):
-            self.wind_up(agent_states[lane], rollouts[lane], 0)
-            if not rollouts[lane].playing:
-                self.reset(agent_states[lane], rollouts[lane], episodes)
+    def run_interleaved(
+        self, agent_states: Span[AgentState], rollouts: Span[Rollout], steps: int, episodes: int
+    ) -> int:
+        """Step a group of agents together, so that the CPU overlaps their independent work.
+
+        Return a fault, or else how many of them may not have their `episodes` yet.
+        """
+        count = 1 if self.group_size == 1 else len(agent_states)
+        for member in range(count):
+            self.interrupt_at(agent_states[member], rollouts[member], 0)
+            if not rollouts[member].playing:
+                self.reset(agent_states[member], rollouts[member], episodes)
 
         playing = count
         while steps > 0 and playing:
             steps, playing = steps - 1, count
-            for lane in range(count):
-                if unlikely(not rollouts[lane].playing):
+            for member in range(count):
+                if unlikely(not rollouts[member].playing):
                     playing -= 1
                 else:
-                    self.move(agent_states[lane], rollouts[lane])
-            for lane in range(count):
-                if not unlikely(not rollouts[lane].playing):
-                    self.learn(agent_states[lane], rollouts[lane], episodes)
+                    self.move(agent_states[member], rollouts[member])
+            for member in range(count):
+                if not unlikely(not rollouts[member].playing):
+                    self.learn(agent_states[member], rollouts[member], episodes)
 
-        for lane in range(count):
-            agent, rollout = agent_states[lane], rollouts[lane]
-            self.wind_up(agent, rollout, self.total_steps)
+        for member in range(count):
+            agent, rollout = agent_states[member], rollouts[member]
+            self.interrupt_at(agent, rollout, self.total_steps)
             now = rollout.episodes if self.stats.by_episodes else rollout.steps + rollout.age
             self.stats.close_points(agent.index, rollout, now)
             if agent.fault:
                 return agent.fault
         return playing
 
-    def wind_up(self, agent: AgentState, rollout: Rollout, steps: int) -> None:
-        """No episode outlives a call, so end the open one if the call is at that many `steps`."""
+    def interrupt_at(self, agent: AgentState, rollout: Rollout, steps: int) -> None:
+        """Abandon the open episode if `steps` have been taken: at the start or end of a run."""
         if rollout.steps + rollout.age == steps:
             agent.awaiting_observe = False
             self.learner.interrupt(agent)
@@ -93,31 +98,39 @@ def advance(run: Run, worker: int, first: int, last: int, steps: int, episodes: 
     """
     playing = 0
     while first < last:
-        count = run.lanes if 0 < run.lanes < last - first or run.lanes == 1 else last - first
+        count = (
+            run.group_size
+            if 0 < run.group_size < last - first or run.group_size == 1
+            else last - first
+        )
         agent_states, rollouts = (
             window(run.agent_states, first, count),
             window(run.rollouts, first, count),
         )
         if run.on_copies:
             # No write to a table can alias these, so LLVM may keep their fields in registers.
-            agent_states = window(on_stack(agent_states, run.lanes), 0, count)
-            rollouts = window(on_stack(rollouts, run.lanes), 0, count)
-            for lane in range(count):
-                agent_states[lane], rollouts[lane] = (
-                    run.agent_states[first + lane],
-                    run.rollouts[first + lane],
+            agent_states = window(on_stack(agent_states, run.group_size), 0, count)
+            rollouts = window(on_stack(rollouts, run.group_size), 0, count)
+            for member in range(count):
+                agent_states[member], rollouts[member] = (
+                    run.agent_states[first + member],
+                    run.rollouts[first + member],
                 )
-        for lane in range(count):
-            run.learner.begin_chunk(agent_states[lane], worker * run.lanes + lane)
+        for member in range(count):
+            run.learner.begin_chunk(agent_states[member], worker * run.group_size + member)
         left, result = steps, 1
-        while left > 0 and result > 0:  # stopping at each point spares a test at every step
+        # Stopping at each point of the history saves testing for its end at every step.
+        while left > 0 and result > 0:
             stretch = run.stats.within_point(rollouts[0], left)
-            left, result = left - stretch, run.take_turns(agent_states, rollouts, stretch, episodes)
+            left, result = (
+                left - stretch,
+                run.run_interleaved(agent_states, rollouts, stretch, episodes),
+            )
         if run.on_copies:
-            for lane in range(count):
-                run.agent_states[first + lane], run.rollouts[first + lane] = (
-                    agent_states[lane],
-                    rollouts[lane],
+            for member in range(count):
+                run.agent_states[first + member], run.rollouts[first + member] = (
+                    agent_states[member],
+                    rollouts[member],
                 )
         if result < 0:
             return result

@@ -10,30 +10,30 @@ from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import mul_no_fma
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.row_scan import row_max
-from fastrl._core.jit.spans import Span
+from fastrl._core.jit.spans import Mask, Span
 from fastrl._core.random import draw, uniform
-from fastrl._core.schedules import Constant
+from fastrl._core.schedules import Schedule
 from fastrl._core.values.tables import Scratch, Table
 
 
 class Policy(Part):
-    schedule: Constant
+    schedule: Schedule
 
-    def choose(self, agent: AgentState, table: Table, state: int, mask: Span) -> int:
+    def choose(self, agent: AgentState, table: Table, state: int, mask: Mask) -> int:
         """Draw a legal action."""
         raise NotImplementedError
 
-    def expectation(self, agent: AgentState, table: Table, state: int, mask: Span) -> float:
+    def expectation(self, agent: AgentState, table: Table, state: int, mask: Mask) -> float:
         """Return the mean value of the action that `choose` would draw."""
         raise NotImplementedError
 
 
 class EpsilonGreedy(Policy):
-    def choose(self, agent: AgentState, table: Table, state: int, mask: Span) -> int:
+    def choose(self, agent: AgentState, table: Table, state: int, mask: Mask) -> int:
         epsilon = self.schedule.value(agent, agent.exploration, state, 1)
         return table.choose(agent, state, mask, epsilon, draw(agent))
 
-    def expectation(self, agent: AgentState, table: Table, state: int, mask: Span) -> float:
+    def expectation(self, agent: AgentState, table: Table, state: int, mask: Mask) -> float:
         epsilon = self.schedule.value(agent, agent.exploration, state, 0)
         mean = _legal_mean(table.row(agent, state), mask)
         return mul_no_fma(1.0 - epsilon, table.best(agent, state, mask)) + mul_no_fma(epsilon, mean)
@@ -42,31 +42,31 @@ class EpsilonGreedy(Policy):
 class Softmax(Policy):
     scratch: Scratch
 
-    def choose(self, agent: AgentState, table: Table, state: int, mask: Span) -> int:
+    def choose(self, agent: AgentState, table: Table, state: int, mask: Mask) -> int:
         temperature = self.schedule.value(agent, agent.exploration, state, 1)
         row = table.row(agent, state)
-        weights, total = self.weigh(agent, row, mask, temperature)
-        # The running sum ends at `total`, which is above `mark`, and never passes it on a zero.
-        mark, running, action = uniform(agent) * total, 0.0, 0
+        weights, total = self.action_weights(agent, row, mask, temperature)
+        # `threshold` is below `total`, so an action of weight zero is never drawn.
+        threshold, running, action = uniform(agent) * total, 0.0, 0
         for index in range(len(row) - 1):
             running += weights[index]
-            action += running <= mark
+            action += running <= threshold
         return action
 
-    def expectation(self, agent: AgentState, table: Table, state: int, mask: Span) -> float:
+    def expectation(self, agent: AgentState, table: Table, state: int, mask: Mask) -> float:
         temperature = self.schedule.value(agent, agent.exploration, state, 0)
         row = table.row(agent, state)
-        weights, total = self.weigh(agent, row, mask, temperature)
+        weights, total = self.action_weights(agent, row, mask, temperature)
         mean = 0.0
         for action in range(len(row)):
             if weights[action] > 0.0:
                 mean += weights[action] / total * row[action]
         return mean
 
-    def weigh(
-        self, agent: AgentState, row: Span, mask: Span, temperature: float
-    ) -> tuple[Span, float]:
-        """Weigh each action against the best, so nothing overflows and 0 degrees is greedy."""
+    def action_weights(
+        self, agent: AgentState, row: Span[float], mask: Mask, temperature: float
+    ) -> tuple[Span[float], float]:
+        """Return exp((q − max q) / temperature), which cannot overflow, and its sum."""
         weights = self.scratch.row(agent)
         best, total = np.float64(row_max(row, mask)), 0.0
         for action in range(len(row)):
@@ -80,7 +80,7 @@ class Softmax(Policy):
 
 
 @rule
-def _legal_mean(row: Span, mask: Span) -> float:
+def _legal_mean(row: Span[float], mask: Mask) -> float:
     # Four sums, so that the additions of a long row need not wait for each other.
     first = second = third = fourth = 0.0
     count = 0

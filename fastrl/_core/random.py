@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from fastrl._core.agent_state import AgentState
+from fastrl._core.agent_state import RandomStream
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import wide_product
 
@@ -14,7 +14,7 @@ KEY_STEP = uint64(3 * int(_GOLDEN) % 2**64)
 
 
 def seed_streams(agent_states: Any, seeds: np.random.SeedSequence, streams: Any) -> None:
-    """Start each mind on the stream that depends on `seeds` and its number in `streams` alone."""
+    """Start each agent on the stream that depends on `seeds` and its number in `streams` alone."""
     first = int(streams.min())
     words = np.random.PCG64(seeds).advance(3 * first).random_raw((streams.max() - first + 1, 3))
     agent_states["rng_a"], agent_states["rng_b"], agent_states["rng_c"] = words[streams - first].T
@@ -22,7 +22,7 @@ def seed_streams(agent_states: Any, seeds: np.random.SeedSequence, streams: Any)
 
 
 @rule
-def draw(agent: AgentState) -> uint64:
+def draw(agent: RandomStream) -> uint64:
     """Return 64 random bits."""
     b, c = agent.rng_b, agent.rng_c
     bits = agent.rng_a + b + agent.rng_counter
@@ -34,24 +34,24 @@ def draw(agent: AgentState) -> uint64:
 
 
 @rule
-def uniform(agent: AgentState) -> float:
+def uniform(agent: RandomStream) -> float:
     """Return a number in [0, 1)."""
     return float(np.int64(draw(agent) >> uint64(11))) * 2.0**-53
 
 
 @rule
-def below(agent: AgentState, count: int) -> int:
+def below(agent: RandomStream, count: int) -> int:
     """Return a whole number from 0 to `count` - 1."""
     return wide_product(draw(agent), count)[0]
 
 
 @rule
-def restart(agent: AgentState, key: uint64) -> uint64:
+def restart(agent: RandomStream, key: uint64) -> uint64:
     """Start the stream that belongs to `key`, and return the next key."""
     agent.rng_a = _split_mix(key + _GOLDEN)
     agent.rng_b = _split_mix(key + uint64(2) * _GOLDEN)
     agent.rng_c = _split_mix(key + KEY_STEP)
-    agent.rng_counter = 1
+    agent.rng_counter = uint64(1)
     return key + KEY_STEP
 
 

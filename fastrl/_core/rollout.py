@@ -1,21 +1,18 @@
 """Where one agent stands in one call of `learn` or `evaluate`, and what it has earned so far."""
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrl._core.jit.parts import Part
-from fastrl._core.jit.spans import Span
-
-Rollout = Any
-"""One `ROLLOUT` record, by reference."""
 
 ROLLOUT = np.dtype(
     [
-        ("env_state", np.int64),  # the environment's own
-        ("random_bits", np.uint64),  # likewise
-        ("stream", np.uint64),  # likewise
-        ("state", np.int64),  # as the learner perceives it
+        ("env_state", np.int64),  # this and the next two belong to the environment
+        ("random_bits", np.uint64),
+        ("stream", np.uint64),
+        ("state", np.int64),  # as the learner encodes it
         ("age", np.int64),  # steps into the episode
         ("reward", np.float64),  # of the last step
         ("earned", np.float64),  # in this episode
@@ -35,15 +32,41 @@ ROLLOUT = np.dtype(
 )
 
 
+class Rollout(Protocol):
+    """One `ROLLOUT` record, by reference."""
+
+    random_bits: np.uint64
+    stream: np.uint64
+    env_state: int
+    state: int
+    age: int
+    steps: int
+    episodes: int
+    cut: int
+    point: int
+    point_episodes: int
+    point_steps: int
+    reward: float
+    earned: float
+    point_earned: float
+    carried: float
+    terminated: bool
+    playing: bool
+
+
 class EpisodeStats(Part):
-    """A history being written. Its clock counts episodes or steps, and `edges` ends each point."""
+    """A history being written. Its clock counts episodes or steps, and `edges` ends each point.
+
+    Python reads the arrays too, so they are not declared as spans.
+    """
 
     by_episodes: int
-    edges: Span  # [point]
-    returns: Span  # [agent, point], like the next two
-    lengths: Span
-    other_clock: Span
-    rates: Span  # likewise, but only by steps: a point of whole episodes has returns / lengths
+    edges: NDArray[np.int64]  # [point]
+    returns: NDArray[np.float64]  # [agent, point], like the next two
+    lengths: NDArray[np.float64]
+    other_clock: NDArray[np.int64]
+    # [agent, point], by steps only. By episodes the reward rate is returns / lengths.
+    rates: NDArray[np.float64]
 
     def within_point(self, rollout: Rollout, steps: int) -> int:
         """Return how many of these `steps` may be taken before the history needs the reward."""

@@ -1,11 +1,9 @@
 """How α, ε and the temperature change. An agent's own numbers are in its `SCHEDULE_STATE`s."""
 
-from typing import Any
-
 import numpy as np
 
-from fastrl._core.agent_state import AgentState
-from fastrl._core.jit.intrinsics import float_bits, mul_no_fma
+from fastrl._core.agent_state import AgentState, ScheduleState
+from fastrl._core.jit.intrinsics import float_bits, mul_no_fma, rounded_like
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, prefetch_all
 
@@ -16,38 +14,43 @@ SETTLING_POWERS = 1 / (_ROOTS * np.sqrt(_ROOTS))  # unlike `pow`, the same on ev
 SETTLING_POWERS.flags.writeable = False
 
 
-class Constant(Part):
-    def value(self, agent: AgentState, schedule: Any, slot: int, visits: int) -> float:
+class Schedule(Part):
+    """A value over time. Without overrides it never changes."""
+
+    def value(self, agent: AgentState, schedule: ScheduleState, slot: int, visits: int) -> float:
         """Return the value now, for a table's `slot` that gets `visits` more visits by this use."""
         return schedule.value
 
-    def anticipate(self, agent: AgentState, first: int, count: int) -> None:
+    def prefetch(self, agent: AgentState, first: int, count: int) -> None:
         """Start loading what `value` will need for these slots."""
 
-    def factors(self, schedule: Any, value: float) -> tuple[float, float]:
+    def factors(self, schedule: ScheduleState, value: float) -> tuple[float, float]:
         """Split a value into a factor that is the slot's own, and one that holds for all slots."""
         return 1.0, value
 
-    def tick(self, schedule: Any, episode_ended: bool) -> None:
+    def tick(self, schedule: ScheduleState, episode_ended: bool) -> None:
         """Move on after a step."""
 
 
-class Linear(Constant):
+Constant = Schedule
+
+
+class Linear(Schedule):
     """`value` moves by `rate`, between `low` and `high`. Rounding adds up to 1e-16 a tick."""
 
     per_episode: Const
 
-    def tick(self, schedule: Any, episode_ended: bool) -> None:
+    def tick(self, schedule: ScheduleState, episode_ended: bool) -> None:
         if episode_ended or not self.per_episode:
             value = schedule.value + schedule.rate
             value = value if value > schedule.low else schedule.low
             schedule.value = value if value < schedule.high else schedule.high
 
 
-class Exponential(Constant):
+class Exponential(Schedule):
     per_episode: Const
 
-    def tick(self, schedule: Any, episode_ended: bool) -> None:
+    def tick(self, schedule: ScheduleState, episode_ended: bool) -> None:
         # One product a tick, where `pow` would cost more than the rest of the step. `high` is the
         # floor, or else a tiny number that keeps the value out of the slow subnormal range.
         if episode_ended or not self.per_episode:
@@ -55,22 +58,22 @@ class Exponential(Constant):
             schedule.value = value if value > schedule.high else schedule.low
 
 
-class Visits(Constant):
-    counts: Span
+class Visits(Schedule):
+    counts: Span[float]
     cells_per_slot: Const  # 1 to count pairs, or the number of actions to count states
     far: Const  # too large for the cache
 
-    def anticipate(self, agent: AgentState, first: int, count: int) -> None:
+    def prefetch(self, agent: AgentState, first: int, count: int) -> None:
         if self.far:
             prefetch_all(self.counts, agent.table + first, count, 8)
 
-    def value(self, agent: AgentState, schedule: Any, slot: int, visits: int) -> float:
+    def value(self, agent: AgentState, schedule: ScheduleState, slot: int, visits: int) -> float:
         index = agent.table // self.cells_per_slot + slot
         count = self.counts[index] + 1.0
         self.counts[index] += visits
         return 1.0 / count if schedule.rate == 1.0 else count**-schedule.rate
 
-    def factors(self, schedule: Any, value: float) -> tuple[float, float]:
+    def factors(self, schedule: ScheduleState, value: float) -> tuple[float, float]:
         return value, 1.0
 
 
@@ -81,14 +84,14 @@ class Settling(Visits):
     square roots instead would cost a population a third more time.
     """
 
-    powers: Span
+    powers: Span[float]
 
-    def value(self, agent: AgentState, schedule: Any, slot: int, visits: int) -> float:
+    def value(self, agent: AgentState, schedule: ScheduleState, slot: int, visits: int) -> float:
         count = self.counts[agent.table + slot]
-        self.counts[agent.table + slot] = count + np.float32(schedule.rate)
+        self.counts[agent.table + slot] = count + rounded_like(self.counts, schedule.rate)
         value = self.powers[float_bits(count) >> _DROPPED_BITS]
         value = value if value > schedule.low else schedule.low
         return value if value < schedule.value else schedule.value
 
-    def factors(self, schedule: Any, value: float) -> tuple[float, float]:
+    def factors(self, schedule: ScheduleState, value: float) -> tuple[float, float]:
         return (value, 1.0) if schedule.rate else (1.0, value)

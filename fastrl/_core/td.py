@@ -16,7 +16,7 @@ def td_error(value: float, reward: float, gamma: float, next_value: float) -> fl
 
 
 @rule
-def apply_update(values: Span, index: int, alpha: float, error: float) -> tuple[float, bool]:
+def apply_update(values: Span[float], index: int, alpha: float, error: float) -> tuple[float, bool]:
     """Add α · error to a value, in float64, unless the sum is not finite.
 
     Return the value as it then is, and whether it was written.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numba.core.errors import NumbaError
+from numba import NumbaError
 from numba.extending import is_jitted
 
 from fastrl._core import user_policy
-from fastrl._core.jit.calls import entry_of
+from fastrl._core.jit.calls import routine_address
 from fastrl.embedding._network_batch import Callback
 from fastrl.spaces.network_inputs import InputLayout
 from fastrl.spaces.space import Space
@@ -37,7 +37,7 @@ class GivenPolicy:
                 f"policy must take an observation of {layout.space.gym} and return an action, "
                 f"but Numba cannot compile it so:\n{error}"
             ) from None
-        self.fields = entry_of(self._adapter), 0, self._refused
+        self.fields = routine_address(self._adapter), 0, self._refused
 
     @contextlib.contextmanager
     def errors_raised(self) -> Iterator[None]:

@@ -79,10 +79,10 @@ cdef class EnvLoop:
             return info["action_mask"]
         except (KeyError, TypeError):
             message = 'use_action_mask is on, but the env gave no info["action_mask"]'
-            raise ValueError(message + _form(info)) from None
+            raise ValueError(message + _list_hint(info)) from None
 
 
-cdef str _form(info):
+cdef str _list_hint(info):
     return ": its info must be a dict, so drop DictInfoToList" if type(info) is list else ""
 
 
@@ -119,48 +119,48 @@ cdef class EnvState:
 cdef class SingleEnvLoop(EnvLoop):
     """An env for each agent."""
 
-    def play(self, Py_ssize_t agent, EnvState worker_slot, int64_t stop, report):
+    def play(self, Py_ssize_t agent, EnvState env_state, int64_t stop, report):
         """Step one agent until its clock reaches `stop`."""
         cdef bint terminated, truncated, cut, due
         cdef double reward
         cdef int64_t action
         cdef tuple result
-        if worker_slot.vector is None:
-            worker_slot.vector = np.zeros(self.reader.n_inputs)
-        cdef double *vector = <double *> worker_slot.vector.data
-        step, reset = worker_slot.env.step, worker_slot.env.reset
+        if env_state.vector is None:
+            env_state.vector = np.zeros(self.reader.n_inputs)
+        cdef double *vector = <double *> env_state.vector.data
+        step, reset = env_state.env.step, env_state.env.reset
         while self.clocks[agent] < stop:
-            if worker_slot.age == 0:
-                result = _from_reset(reset() if worker_slot.seed is None else reset(seed=worker_slot.seed))
-                self.look(worker_slot, result[0], result[1])
-                worker_slot.seed = None
-            action = self.entries.act(agent, worker_slot.row, vector, mask_row(worker_slot.mask, 0))
+            if env_state.age == 0:
+                result = _from_reset(reset() if env_state.seed is None else reset(seed=env_state.seed))
+                self.read_observation(env_state, result[0], result[1])
+                env_state.seed = None
+            action = self.entries.act(agent, env_state.row, vector, mask_row(env_state.mask, 0))
             result = _from_step(step(self.decoder.decode(action)))
             reward, terminated = read_reward(result[1]), read_flag("terminated", result[2])
             truncated = read_flag("truncated", result[3])
-            self.look(worker_slot, result[0], result[4])
-            worker_slot.age, worker_slot.earned = worker_slot.age + 1, worker_slot.earned + reward
-            cut = worker_slot.age == self.time_limit and not (terminated or truncated)
+            self.read_observation(env_state, result[0], result[4])
+            env_state.age, env_state.earned = env_state.age + 1, env_state.earned + reward
+            cut = env_state.age == self.time_limit and not (terminated or truncated)
             truncated |= cut
             self.entries.observe(
-                agent, worker_slot.row, vector, reward, terminated, truncated, mask_row(worker_slot.mask, 0))
-            due = self.count(agent, terminated or truncated, worker_slot.earned, worker_slot.age, cut)
+                agent, env_state.row, vector, reward, terminated, truncated, mask_row(env_state.mask, 0))
+            due = self.count(agent, terminated or truncated, env_state.earned, env_state.age, cut)
             if terminated or truncated:
-                worker_slot.age, worker_slot.earned = 0, 0.0
+                env_state.age, env_state.earned = 0, 0.0
             if due:
-                self.close_point(agent, worker_slot.earned)
+                self.close_point(agent, env_state.earned)
             self.poll_signals(report)
-        if worker_slot.mask is not None:
-            worker_slot.mask = worker_slot.mask.copy()  # other envs may write into the same array
+        if env_state.mask is not None:
+            env_state.mask = env_state.mask.copy()  # other envs may write into the same array
 
-    cdef inline int look(self, EnvState worker_slot, observation, info) except -1:
-        worker_slot.row = self.reader.read(observation, <double *> worker_slot.vector.data)
+    cdef inline int read_observation(self, EnvState env_state, observation, info) except -1:
+        env_state.row = self.reader.read(observation, <double *> env_state.vector.data)
         if self.masked:
-            worker_slot.mask = self.entries.read_mask(self.mask_in(info))
+            env_state.mask = self.entries.read_mask(self.mask_in(info))
         return 0
 
 
-cdef struct Episode:  # the end of a mind
+cdef struct Episode:  # the last fields of an `AgentState`
     int64_t words[5]
 
 
@@ -170,7 +170,7 @@ assert sizeof(Episode) == AGENT_STATE.itemsize - EPISODE_OFFSET
 cdef enum:
     PLAYING
     RESTARTING  # the env's next step is the jump to a new episode
-    PARKED  # its steps are ignored
+    IDLE  # its steps are ignored
 
 
 @cython.final
@@ -203,12 +203,12 @@ cdef class VectorEnvLoop(EnvLoop):
     cdef new_round(self, result):
         cdef Py_ssize_t lane
         observations, info = _from_reset(result)
-        self.look(observations, info)
+        self.read_observation(observations, info)
         for lane in range(self.lanes):
             wanted = not (self.in_rounds and self.lone) or lane < self.total - self.clocks[0]
-            self.phases[lane] = PLAYING if wanted else PARKED
+            self.phases[lane] = PLAYING if wanted else IDLE
 
-    cdef look(self, observations, info):
+    cdef read_observation(self, observations, info):
         self.rows, self.vectors = self.reader.read_batch(observations, self.lanes)
         self.masks = self.masks_in(info)
 
@@ -223,7 +223,7 @@ cdef class VectorEnvLoop(EnvLoop):
         return masks_of(masks, self.lanes, self.entries.n_actions).copy()
 
     cdef inline Py_ssize_t enter(self, Py_ssize_t lane) noexcept:
-        """Return the lane's agent, with that lane's episode in its mind."""
+        """Return the lane's agent, with that lane's episode in its `AgentState`."""
         if not self.lone:
             return lane
         self.episode(self.agent_states, 0)[0] = self.episode(self.episodes, lane)[0]
@@ -253,8 +253,8 @@ cdef class VectorEnvLoop(EnvLoop):
             total += self.earned[lane]
         return total
 
-    def wind_up(self):
-        """End the episode of every lane, and leave a lone agent's mind in its own lane."""
+    def end_episodes(self):
+        """End the episode of every lane, and leave a lone agent in lane 0."""
         for lane in reversed(range(self.lanes)):
             self.entries.interrupt(self.enter(lane))
 
@@ -275,7 +275,7 @@ cdef class VectorEnvLoop(EnvLoop):
         result = _from_step(self.env.step(self.decoder.decode_batch(actions)))
         rewards, ended = rewards_of(result[1], self.lanes), flags_of("terminated", result[2], self.lanes)
         stopped = flags_of("truncated", result[3], self.lanes)
-        self.look(result[0], result[4])
+        self.read_observation(result[0], result[4])
         cdef cnp.ndarray rows = self.rows, vectors = self.vectors
         masks = self.masks
         if self.autoreset == "SameStep" and (ended | stopped).any():
@@ -288,7 +288,7 @@ cdef class VectorEnvLoop(EnvLoop):
                 continue
             agent = self.enter(lane)
             if self.clocks[agent] == self.total:
-                self.phases[lane] = PARKED
+                self.phases[lane] = IDLE
                 continue
             terminated, truncated = ended.data[lane], stopped.data[lane]
             self.ages[lane] += 1
@@ -305,27 +305,27 @@ cdef class VectorEnvLoop(EnvLoop):
                 self.ages[lane], self.earned[lane] = 0, 0.0
                 self.phases[lane] = RESTARTING if self.autoreset == "NextStep" else PLAYING
                 if self.in_rounds:
-                    self.phases[lane] = PARKED
+                    self.phases[lane] = IDLE
             if due:
                 self.close_point(
                     agent, self.earned_in_all_lanes() if self.lone else self.earned[lane])
             if self.clocks[agent] == self.total:
-                self.phases[lane] = PARKED
-            playing += self.phases[lane] != PARKED
+                self.phases[lane] = IDLE
+            playing += self.phases[lane] != IDLE
 
         if self.in_rounds and not playing:
             self.new_round(self.env.reset())
         elif self.autoreset == "Disabled" and (finished := ended | stopped).any():
             masks = self.masks
             observations, info = _from_reset(self.env.reset(options={"reset_mask": finished}))
-            self.look(observations, info)
+            self.read_observation(observations, info)
             if self.masked:  # the info of a partial reset is blank for the other sub-envs
                 self.masks[~finished] = masks[~finished]
 
     cdef tuple before_autoreset(self, info):
         """Return the rows, vectors and masks that the step really led to."""
         if not (isinstance(info, dict) and "final_obs" in info):
-            raise ValueError(f'an episode ended, but the env gave no info["final_obs"]{_form(info)}')
+            raise ValueError(f'an episode ended, but the env gave no info["final_obs"]{_list_hint(info)}')
         rows, vectors, masks = self.rows.copy(), self.vectors.copy(), self.masks
         finished = info["_final_obs"]
         for lane in np.flatnonzero(finished):

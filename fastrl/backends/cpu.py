@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from numba import int64
 
-from fastrl._core.jit.compiler import compiled
+from fastrl._core.jit.compiler import python_entry
 from fastrl._core.loop import Run, advance
 from fastrl.backends.global_random import Generators, key_of, spaces_in
 from fastrl.backends.job import NO_LIMIT, Job, Placement, steps_taken
-from fastrl.backends.prefetch import Scouting
+from fastrl.backends.prefetch import PrefetchRunner
 from fastrl.envs.native import NativeEnv
 
 CHUNK_SECONDS = 0.025
-_LANES = 8
+_GROUP_SIZE = 8
 _LARGEST_BLOCK = 256
 _LEAST_STEPS_A_THREAD = 50_000  # fewer take less time than starting one
 
@@ -31,11 +31,21 @@ class Pace:
         self.steps = int(min(8 * self.steps, steps * self._seconds / max(seconds, 1e-7))) + 1
 
 
-def build_run(job: Job, env: NativeEnv, placement: Placement, lanes: int, on_copies: bool) -> Run:
+def build_run(
+    job: Job, env: NativeEnv, placement: Placement, group_size: int, on_copies: bool
+) -> Run:
     """Put the loop together."""
-    limits = min(job.time_limit, env.time_limit or NO_LIMIT), -1 if job.by_episodes else job.total
-    parts = job.learner(placement), env.build(len(job.agent_states)), job.stats
-    return Run(*parts, job.agent_states, job.rollouts, *limits, lanes, on_copies)
+    return Run(
+        learner=job.learner(placement),
+        env=env.build(len(job.agent_states)),
+        stats=job.stats,
+        agent_states=job.agent_states,
+        rollouts=job.rollouts,
+        time_limit=min(job.time_limit, env.time_limit or NO_LIMIT),
+        total_steps=-1 if job.by_episodes else job.total,
+        group_size=group_size,
+        on_copies=on_copies,
+    )
 
 
 class OnCpu:
@@ -49,45 +59,51 @@ class OnCpu:
             threads = max(1, min(threads, n_agents * job.total // _LEAST_STEPS_A_THREAD))
         share = -(-n_agents // threads)
         if job.in_order:
-            lanes, block = 0, n_agents
+            group_size, block = 0, n_agents
         elif job.python_policy:
-            lanes, block = 1, 1
+            group_size, block = 1, 1
         else:
-            lanes = _LANES if quick and share >= 4 else 1
-            block = min(share, max(1, share // (8 * lanes)) * lanes, _LARGEST_BLOCK if quick else 8)
+            group_size = _GROUP_SIZE if quick and share >= 4 else 1
+            block = min(
+                share,
+                max(1, share // (8 * group_size)) * group_size,
+                _LARGEST_BLOCK if quick else 8,
+            )
         self._blocks = [
             (first, min(first + block, n_agents)) for first in range(0, n_agents, block)
         ]
         self._threads = min(threads, len(self._blocks))
 
         steps = NO_LIMIT if job.by_episodes else job.total
-        placement = Placement(None, self._threads if lanes == 1 else 0, steps, env.action_mask)
+        placement = Placement(None, self._threads if group_size == 1 else 0, steps, env.action_mask)
         # An exception from a user's code would skip the copying back.
-        self._run = build_run(job, env, placement, lanes, lanes > 0 and not env.users_code)
-        self._advance = compiled(advance, (self._run._numba_type_, *[int64] * 5)).entry_point
+        self._run = build_run(
+            job, env, placement, group_size, group_size > 0 and not env.users_code
+        )
+        self._advance = python_entry(advance, (self._run._numba_type_, *[int64] * 5))
         self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
         if job.python_policy:
             self._advance = _with_generators(self._advance, job)
         self._stopped = threading.Event()
-        scouted = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
-        self._scouts = Scouting(job, self._run) if scouted else None
+        may_prefetch = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
+        self._prefetch = PrefetchRunner(job, self._run) if may_prefetch else None
 
     def run_until(self, stop: int) -> None:
         queue = deque(self._blocks)
         if self._threads == 1:
             return self._work(0, queue, stop)
-        # A pool of our own at each call leaves no thread behind to trouble a fork.
+        # A pool of our own at each call leaves no thread running, which keeps `fork` safe.
         with ThreadPoolExecutor(self._threads - 1) as pool:
             try:
-                helpers = [pool.submit(self._work, n, queue, stop) for n in range(1, self._threads)]
+                workers = [pool.submit(self._work, n, queue, stop) for n in range(1, self._threads)]
                 self._work(0, queue, stop)
-                while wait(helpers, timeout=0.1).not_done:
+                while wait(workers, timeout=0.1).not_done:
                     self._report()
             except BaseException:
                 self._stopped.set()
                 raise
-        for helper in helpers:
-            helper.result()
+        for worker in workers:
+            worker.result()
 
     def close(self) -> None:
         pass
@@ -112,10 +128,10 @@ class OnCpu:
         if not job.by_episodes:
             left = stop - before // size
         episodes, steps = stop if job.by_episodes else NO_LIMIT, min(steps, left)
-        scouts = self._scouts if self._scouts and self._scouts.are_due(before) else None
+        prefetch = self._prefetch if self._prefetch and self._prefetch.is_due(before) else None
         start = time.perf_counter()
-        if scouts:
-            playing = scouts.advance(steps, episodes)
+        if prefetch:
+            playing = prefetch.advance(steps, episodes)
         else:
             playing = self._advance(self._run, worker, first, last, steps, episodes)
         seconds = time.perf_counter() - start
@@ -125,8 +141,8 @@ class OnCpu:
         if more or size < len(job.agent_states):
             taken = steps_taken(job.rollouts[first:last]) - before
             pace.adapt(taken, seconds)
-            if self._scouts:
-                pace.steps = self._scouts.judge(taken, seconds, pace.steps)
+            if self._prefetch:
+                pace.steps = self._prefetch.record_speed(taken, seconds, pace.steps)
         return more
 
     def _report(self) -> None:

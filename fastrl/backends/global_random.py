@@ -27,7 +27,7 @@ _TWISTER_BYTES = 625 * 4  # its words, and its position among them
 def key_of(agent: Any) -> int:
     """Read 63 bits off an agent's stream, without moving the stream on."""
     bits = int(agent["rng_a"] ^ agent["rng_c"] ^ agent["rng_counter"] >> 1)
-    return (bits + int(agent["steps"])) % 2**63  # a critic's stream stands still
+    return (bits + int(agent["steps"])) % 2**63  # a critic never draws from its stream
 
 
 def seed_for(key: int, purpose: str, count: int = 1) -> int:
@@ -65,8 +65,8 @@ class Generators:
             _put(self._callers, self._spaces)
             turns.__exit__()
 
-    def make_way(self) -> None:
-        """From within `with`, let the runs of other threads have their turns."""
+    def yield_lock(self) -> None:
+        """From within `with`, hand the lock to any threads that wait, and take it back."""
         if turns.is_wanted:
             self.__exit__()
             try:

@@ -64,12 +64,12 @@ class Job:
     time_limit: int = NO_LIMIT  # on top of the env's own
     evaluating: bool = False
     in_order: bool = False  # the agents share a table
-    light: bool = False  # a step takes nanoseconds, so agents gain by taking turns
-    longest_chunk: int = NO_LIMIT  # steps, where cheap ones can turn dear without warning
+    light: bool = False  # a step takes nanoseconds, so agents gain by being interleaved
+    longest_chunk: int = NO_LIMIT  # in steps, for agents whose steps can suddenly get slower
     python_policy: bool = False  # which may draw from the global generators, in any env
     prefetcher: Learner | None = None  # see `_core.tabular.prefetch`
     threads: int = 1
-    unpaged: int = 0  # bytes that the agents have been promised, and are about to touch
+    unpaged: int = 0  # bytes that the agents have allocated, and not yet written to
     report: Callable[[float], None] | None = None  # is told the agents' mean clock
 
     def __post_init__(self) -> None:
@@ -85,7 +85,12 @@ class Job:
         other_clock = np.empty((n_agents, points), np.int64)
         rates = np.empty((1, 1) if self.by_episodes else (n_agents, points))
         self.stats = EpisodeStats(
-            int(self.by_episodes), self.length.edges(), returns, lengths, other_clock, rates
+            by_episodes=int(self.by_episodes),
+            edges=self.length.edges(),
+            returns=returns,
+            lengths=lengths,
+            other_clock=other_clock,
+            rates=rates,
         )
         self.rollouts = aligned_zeros((n_agents,), ROLLOUT)
 

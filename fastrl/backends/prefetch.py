@@ -7,18 +7,25 @@ import numpy as np
 from numba import int64
 
 from fastrl._core.agent_state import AGENT_STATE, aligned_zeros
-from fastrl._core.jit.compiler import compiled
+from fastrl._core.jit.compiler import python_entry
 from fastrl._core.loop import Run
 from fastrl._core.rollout import ROLLOUT, EpisodeStats
-from fastrl._core.tabular.prefetch import SCOUTS, TRAILS, Followed, Marked, advance_behind
+from fastrl._core.tabular.prefetch import (
+    N_ROLLOUTS,
+    RECORDED_STEP,
+    TRAJECTORY_SIZE,
+    PrefetchingEnv,
+    RecordingEnv,
+    advance_with_prefetch,
+)
 from fastrl.backends.job import Job
 
-_LEAST_STEPS = 100_000  # a shorter run has too few episodes to scout
+_LEAST_STEPS = 100_000  # a shorter run has too few episodes to play ahead
 _TRIAL_EVERY, _TRIAL_STEPS = 8, 30_000
 
 
-class Scouting:
-    """Scouts help only if steps really miss the cache, so both ways are timed.
+class PrefetchRunner:
+    """Prefetch rollouts help only if steps really miss the cache, so both ways are timed.
 
     The results are the same either way.
     """
@@ -29,7 +36,7 @@ class Scouting:
         self._speeds, self._used = {False: 0.0, True: np.inf}, False
         self._chunks, self._steps_after_trial = 0, 0
 
-    def are_due(self, steps_taken: int) -> bool:
+    def is_due(self, steps_taken: int) -> bool:
         """Say whether the next chunk is to go through `advance`."""
         faster = self._speeds[True] > self._speeds[False]
         self._used = steps_taken >= _LEAST_STEPS and faster != bool(self._steps_after_trial)
@@ -40,7 +47,7 @@ class Scouting:
     def advance(self, steps: int, episodes: int) -> int:
         return self._advance(*self._runs, steps, episodes)
 
-    def judge(self, steps: int, seconds: float, planned: int) -> int:
+    def record_speed(self, steps: int, seconds: float, planned: int) -> int:
         """Note the speed of the last chunk, and return the steps of the next.
 
         Now and then that is a short trial of the way that was slower.
@@ -54,21 +61,37 @@ class Scouting:
 
     def _prepare(self) -> None:
         run: Any = self._run
-        scout: Any = self._job.prefetcher
-        trails, no_points = aligned_zeros(*TRAILS), np.zeros(0, np.int64)
-        scouts = replace(
+        prefetcher: Any = self._job.prefetcher
+        trajectories = aligned_zeros((N_ROLLOUTS, TRAJECTORY_SIZE), RECORDED_STEP)
+        no_points, no_values = np.zeros(0, np.int64), np.zeros(0)
+        prefetch_run = replace(
             run,
-            learner=scout,
-            env=Marked(run.env, trails),
-            stats=EpisodeStats(1, no_points, np.zeros(0), np.zeros(0), no_points, np.zeros(0)),
-            agent_states=aligned_zeros((SCOUTS,), AGENT_STATE),
-            rollouts=aligned_zeros((SCOUTS,), ROLLOUT),
-            lanes=0,
+            learner=prefetcher,
+            env=RecordingEnv(env=run.env, trajectories=trajectories),
+            stats=EpisodeStats(
+                by_episodes=1,
+                edges=no_points,
+                returns=no_values,
+                lengths=no_values,
+                other_clock=no_points,
+                rates=no_values,
+            ),
+            agent_states=aligned_zeros((N_ROLLOUTS,), AGENT_STATE),
+            rollouts=aligned_zeros((N_ROLLOUTS,), ROLLOUT),
+            group_size=0,
             on_copies=False,
         )
         self._runs = (
-            replace(run, env=Followed(run.env, trails, scout.table, run.learner.alpha)),
-            scouts,
+            replace(
+                run,
+                env=PrefetchingEnv(
+                    env=run.env,
+                    trajectories=trajectories,
+                    table=prefetcher.table,
+                    alpha=run.learner.alpha,
+                ),
+            ),
+            prefetch_run,
         )
         signature = *(each._numba_type_ for each in self._runs), int64, int64
-        self._advance = compiled(advance_behind, signature).entry_point
+        self._advance = python_entry(advance_with_prefetch, signature)

@@ -27,11 +27,16 @@ class _OnPythonEnv:
 
     def _arguments(self, observations: Space, actions: Space, masked: bool) -> tuple[Any, ...]:
         job = self._job
-        rest = StatsHandle(job.stats, job.rollouts), job.total, job.time_limit, masked
+        rest = (
+            StatsHandle(stats=job.stats, rollouts=job.rollouts),
+            job.total,
+            job.time_limit,
+            masked,
+        )
         return self._entries, observations, actions, *rest
 
     def _poll(self, clock: float) -> None:
-        self._generators.make_way()
+        self._generators.yield_lock()
         if self._job.report:
             self._job.report(clock)
 
@@ -53,9 +58,9 @@ class OnSingleEnvs(_OnPythonEnv):
         for agent in range(len(self._job.agent_states)):
             if agent not in self._env_states:
                 self._env_states[agent] = self._env_state_for(agent)
-            worker_slot, self._generators = self._env_states[agent]
+            env_state, self._generators = self._env_states[agent]
             with self._generators:
-                self._loop.play(agent, worker_slot, stop, self._poll)
+                self._loop.play(agent, env_state, stop, self._poll)
             if stop == self._job.total:
                 del self._env_states[agent]
                 self._job.envs.retire(agent)
@@ -114,10 +119,10 @@ class OnVectorEnv(_OnPythonEnv):
             self._loop.play(stop, self._poll)
 
     def close(self) -> None:
-        self._loop.wind_up()
+        self._loop.end_episodes()
 
 
 def _autoreset_mode(env: Any) -> str:
-    # Envs can share one `metadata`, so the attribute is the better witness.
+    # Envs can share one `metadata`, so the attribute is more reliable.
     mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", "NextStep"))
     return getattr(mode, "value", mode)

@@ -11,7 +11,7 @@ from fastrl.embedding._scalars cimport allows_any, is_flag_type
 
 import numpy as np
 
-from fastrl._core.entry import table_batch as rules
+from fastrl._core.entry import table_batch
 from fastrl._core.agent_state import Fault
 from fastrl._core.errors import error_for
 from fastrl._common import checks
@@ -29,7 +29,7 @@ cdef dict addresses = {}
 cdef enum:
     MASK_BYTES = 16384
 
-cdef enum:  # the columns, in the order that `_core.batch` reads them
+cdef enum:  # the columns, in the order that `table_batch` reads them
     STATES, ACTIONS, NEXT_STATES, NEXT_ACTIONS, TERMINATED, REWARDS, ALPHA, GAMMA, N_COLUMNS
     ERRORS = N_COLUMNS
     OLDS
@@ -213,7 +213,7 @@ cdef class Batch:
             updating + 2 * on_policy + 4 * masked + 8 * self.single_precision + 16 * dense)
         address = addresses.get(key)
         if address is None:
-            address = addresses[key] = rules.address(
+            address = addresses[key] = table_batch.address(
                 updating, on_policy, masked, self.single_precision, dense, self.n_actions, words)
         return <rule_t> <intptr_t> address
 
@@ -255,9 +255,9 @@ cdef class Batch:
         cdef Column out
         _point(&out, actions)
         cdef Py_ssize_t start = 0, count = min(self.count, self.chunk_size), index
-        # Where long rows come up many times over, each is read once, and its best actions noted.
-        cdef bint noting = self.count >= 2 * self.table[1] and self.n_actions > 8
-        cdef int64_t words = (self.n_actions + 63) // 64 if noting and self.masks is None else 0
+        # Where long rows come up many times, each is read once, and its best actions are cached.
+        cdef bint caching = self.count >= 2 * self.table[1] and self.n_actions > 8
+        cdef int64_t words = (self.n_actions + 63) // 64 if caching and self.masks is None else 0
         cdef rule_t rule = self.rule(False, False, words)
         cdef int64_t *buffer = <int64_t *> chunk.buffers[<int> ACTIONS]
         cdef bint direct = out.size == out.stride == 8
@@ -269,8 +269,8 @@ cdef class Batch:
             stream[index] = source._bitgen.next_uint64(source._bitgen.state)
         source.lock.release()
         stream[3], chunk.views[<int> NEXT_STATES] = 1, stream
-        cdef cnp.ndarray notes = np.zeros(self.table[1] * words, np.int64) if words else None
-        chunk.views[<int> NEXT_ACTIONS] = notes.data if words else NULL
+        cdef cnp.ndarray best_cache = np.zeros(self.table[1] * words, np.int64) if words else None
+        chunk.views[<int> NEXT_ACTIONS] = best_cache.data if words else NULL
         while start < self.count:
             if start:
                 count = self.load(start, &chunk, False)
@@ -336,6 +336,7 @@ def epsilon_greedy(q, states, epsilon, rng, mask=None, out=None):
         The actions, `[batch]`, or one action if no argument has a batch axis.
 
     Raises:
+        TypeError: An argument is not of the kind above.
         ValueError: An argument is out of range, or a state has a NaN among its legal values, which
             leaves `out` partly filled. Exploring does not read a row of more than 64 actions.
     """
@@ -377,11 +378,30 @@ cdef int _check_output(out, Batch batch) except -1:
 
 def q_learning_update(q, states, actions, rewards, next_states, terminated, alpha, gamma,
                       next_mask=None):
-    """Apply Q-learning to `q` in place, one transition after another. Return the TD errors.
+    """Apply Q-learning to `q` in place, one transition after another.
 
-    `q` is `[state, action]`, float64 or float32, in any layout, and `next_mask` is
-    `[batch, action]` or `[action]`. The rest are `[batch]`, or one value for all. The next state of
-    a terminated row may be missing: NaN, None, `pd.NA` or -1. On any error `q` is unchanged.
+    Each does q[s, a] += α (r + γ max q[s′] − q[s, a]), with no γ term if it terminated.
+    Every argument shown as `[batch]` may also be one value for all.
+
+    Args:
+        q: `[state, action]`, float64 or float32, in any layout.
+        states: `[batch]`, rows of `q`.
+        actions: `[batch]`, columns of `q`.
+        rewards: `[batch]`, finite.
+        next_states: `[batch]`. Where `terminated`, it may be NaN, None, `pd.NA` or -1.
+        terminated: `[batch]`, true where the episode reached its end. A time limit is no end.
+        alpha: The step size, from 0 to 1: a number, or `[batch]`.
+        gamma: The discount, from 0 to 1: a number, or `[batch]`.
+        next_mask: `[batch, action]`, or `[action]` for all, true where an action is legal in the
+            next state.
+
+    Returns:
+        The TD errors, `[batch]`, or one error if no argument has a batch axis.
+
+    Raises:
+        TypeError: An argument is not of the kind above.
+        ValueError: A shape or a value is wrong, or `q` is read-only.
+        DivergenceError: An update would not be finite. After any error `q` is unchanged.
     """
     cdef Batch batch = _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma)
     batch.add_masks("next_mask", next_mask)
@@ -389,8 +409,29 @@ def q_learning_update(q, states, actions, rewards, next_states, terminated, alph
 
 
 def sarsa_update(q, states, actions, rewards, next_states, next_actions, terminated, alpha, gamma):
-    """Apply SARSA to `q` in place: `q_learning_update` with the value of `next_actions` in place
-    of the best. Return the TD errors. The next action of a terminated row may be missing too.
+    """Apply SARSA to `q` in place, one transition after another.
+
+    Each does q[s, a] += α (r + γ q[s′, a′] − q[s, a]), with no γ term if it terminated.
+    Every argument shown as `[batch]` may also be one value for all.
+
+    Args:
+        q: `[state, action]`, float64 or float32, in any layout.
+        states: `[batch]`, rows of `q`.
+        actions: `[batch]`, columns of `q`.
+        rewards: `[batch]`, finite.
+        next_states: `[batch]`. Where `terminated`, it may be NaN, None, `pd.NA` or -1.
+        next_actions: `[batch]`, the actions taken next. They may be missing in the same way.
+        terminated: `[batch]`, true where the episode reached its end. A time limit is no end.
+        alpha: The step size, from 0 to 1: a number, or `[batch]`.
+        gamma: The discount, from 0 to 1: a number, or `[batch]`.
+
+    Returns:
+        The TD errors, `[batch]`, or one error if no argument has a batch axis.
+
+    Raises:
+        TypeError: An argument is not of the kind above.
+        ValueError: A shape or a value is wrong, or `q` is read-only.
+        DivergenceError: An update would not be finite. After any error `q` is unchanged.
     """
     cdef Batch batch = _transitions(q, states, actions, rewards, next_states, terminated, alpha, gamma)
     batch.add(NEXT_ACTIONS, "next_actions", next_actions, batch.n_actions - 1)

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t
 
-# The C functions of `_core.stepping`: (handle, unused, agent, row, vector, ..., mask).
+# The C functions of `_core.entry.handle`: (handle, unused, agent, row, vector, ..., mask).
 ctypedef int64_t (*act_t)(
     void *, void *, int64_t, int64_t, const double *, const uint8_t *) noexcept nogil
 ctypedef int64_t (*observe_t)(

@@ -18,7 +18,8 @@ from fastrl.capsule cimport (
 
 import numpy as np
 
-from fastrl._core.entry import handle as stepping
+from fastrl._core.entry.handle import act_address, interrupt_address, observe_address
+from fastrl._core.observations import Vectors
 from fastrl._core.errors import error_for
 from fastrl._common import checks
 
@@ -31,15 +32,15 @@ cdef class Entries:
     def __init__(self, handle, name):
         self.handle, self.name, self.n_actions = handle, name, handle.n_actions
         self.functions.handle = <void *> <intptr_t> handle.address
-        self.functions.takes_vectors = isinstance(handle.observations, stepping.Vectors)
+        self.functions.takes_vectors = isinstance(handle.observations, Vectors)
 
     cpdef compile(self, bint masked, bint observing):
         cdef intptr_t address
         if observing:
-            address = stepping.observe_address(self.handle, masked)
+            address = observe_address(self.handle, masked)
             self.functions.observe[masked] = <observe_t> address
         else:
-            address = stepping.act_address(self.handle, masked)
+            address = act_address(self.handle, masked)
             self.functions.act[masked] = <act_t> address
 
     cdef int64_t act(self, int64_t agent, int64_t row, const double *vector,
@@ -62,7 +63,7 @@ cdef class Entries:
         return 0
 
     cpdef interrupt(self, int64_t agent):
-        cdef intptr_t address = stepping.interrupt_address(self.handle)
+        cdef intptr_t address = interrupt_address(self.handle)
         cdef int64_t fault = (<interrupt_t> address)(self.functions.handle, agent)
         if fault:
             raise error_for(fault, self.name)

@@ -148,7 +148,7 @@ cdef class Callback:
     cdef Reader actions
     cdef cnp.ndarray numbers, scratch
     cdef intptr_t[2] words
-    cdef readonly intptr_t context  # for `given.relay_address`
+    cdef readonly intptr_t context  # for `user_policy.relay_address`
     cdef readonly object error
 
     def __init__(self, policy, rebuild, Py_ssize_t n_numbers, Reader actions not None):

@@ -81,9 +81,22 @@ cdef class Stepper:
     def act(self, observation, mask=None, agents=None):
         """Choose an action, exploring. `observe` then learns from what it led to.
 
-        `mask` has one flag an action, true where it is legal. A population takes a batch of
-        observations, with masks `[agent, action]`, and returns a batch of actions. `agents`, an
-        index, indices or flags, steps only those; with one index nothing is batched.
+        Args:
+            observation: A value of the observation space. For a population, a batch with one for
+                each agent, or one for all.
+            mask: `[action]`, true where an action is legal. For a population, also
+                `[agent, action]`.
+            agents: Which agents of a population to step: an index, indices, or a flag for each.
+                By default all. With one index nothing is batched.
+
+        Returns:
+            A value of the action space, or a batch of them for a population.
+
+        Raises:
+            TypeError: An argument is not of the kind above.
+            ValueError: An observation is outside its space, or a mask has the wrong shape or
+                allows no action.
+            RuntimeError: The agent is inside `learn`.
         """
         cdef Py_ssize_t agent = self._single(agents)
         if agent < 0:
@@ -97,8 +110,24 @@ cdef class Stepper:
     def observe(self, next_observation, reward, terminated, truncated, mask=None, agents=None):
         """Learn from the outcome of the last `act`, given in Gymnasium's order.
 
-        `mask` belongs to the next state. For a population each argument is a batch, or one value
-        for all, and the whole batch is checked before any agent learns.
+        For a population each argument is a batch, or one value for all, and the whole batch is
+        checked before any agent learns.
+
+        Args:
+            next_observation: The observation that the action led to.
+            reward: A finite number.
+            terminated: Whether the episode reached its end, so that nothing more can be earned.
+            truncated: Whether it was cut short. The target then still uses the next state's value.
+            mask: `[action]`, true where an action is legal in the next state.
+            agents: Which agents of a population to step: an index, indices, or a flag for each.
+                By default all. With one index nothing is batched.
+
+        Raises:
+            TypeError: An argument is not of the kind above.
+            ValueError: An observation is outside its space, a reward is not finite, or a mask has
+                the wrong shape or allows no action in a state that is not terminal.
+            RuntimeError: There was no `act` to learn from, or the agent is inside `learn`.
+            DivergenceError: The update would not be finite, and was not made.
         """
         cdef Py_ssize_t agent = self._single(agents)
         if agent < 0:

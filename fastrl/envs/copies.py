@@ -1,7 +1,7 @@
 """An env of its own for each agent or run: made by the user's function, or copied.
 
 `copy.deepcopy` would not do. It shares closures and the methods of built-in objects with the
-original, parts views from their arrays, and rebuilds an `EzPickle` env from its first arguments.
+original, separates views from their arrays, and rebuilds an `EzPickle` env from its arguments.
 """
 
 import copy

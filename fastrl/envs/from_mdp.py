@@ -9,13 +9,13 @@ from numba import int64
 from fastrl._common import checks
 from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.envs.alias import AliasJob, fill_cells
-from fastrl._core.envs.table import Csr, Deterministic, Outcomes, Padded, TableEnv
-from fastrl._core.jit.compiler import compiled
+from fastrl._core.envs.table import Csr, Deterministic, OutcomeSampler, Padded, TableEnv
+from fastrl._core.jit.compiler import python_entry
 from fastrl.envs.native import CACHE_BYTES, NativeEnv
 from fastrl.models.mdp import MDP
 
-_SCOUTING_BYTES = 2**22
-_PAIRS_A_CALL = 2**18  # so that Ctrl-C is heard
+_PREFETCH_BYTES = 2**22
+_PAIRS_A_CALL = 2**18  # so that Ctrl-C is handled between calls
 _samplers: WeakKeyDictionary[MDP, NativeEnv] = WeakKeyDictionary()
 
 
@@ -39,16 +39,16 @@ def _build(mdp: MDP) -> NativeEnv:
             short = reward.astype(np.float32)
         reward = short if np.array_equal(short, reward) else reward
 
-    outcomes: Outcomes
+    outcomes: OutcomeSampler
     width = int(np.diff(offsets).max())
     if width == 1:
-        outcomes = Deterministic(n_actions, far, codes, reward)
+        outcomes = Deterministic(n_actions=n_actions, far=far, codes=codes, rewards=reward)
     elif width * n_pairs <= max(2 * len(reward), 2**14):
-        cells = _alias_cells(offsets, probability, codes, reward, n_actions, width)
-        outcomes = Padded(n_actions, far, *cells, width)
+        cells, rewards = _alias_cells(offsets, probability, codes, reward, n_actions, width)
+        outcomes = Padded(n_actions=n_actions, far=far, cells=cells, rewards=rewards, width=width)
     else:
-        cells = _alias_cells(offsets, probability, codes, reward)
-        outcomes = Csr(n_actions, far, *cells, offsets)
+        cells, rewards = _alias_cells(offsets, probability, codes, reward)
+        outcomes = Csr(n_actions=n_actions, far=far, cells=cells, rewards=rewards, offsets=offsets)
 
     starts = np.flatnonzero(mdp.start).astype(np.int32)
     chances = mdp.start[starts]
@@ -56,9 +56,15 @@ def _build(mdp: MDP) -> NativeEnv:
         start_cells = np.repeat(starts, 3)
     else:
         start_cells = _alias_cells(np.array([0, len(starts)]), chances, starts, chances)[0]
-    # A problem without chance keeps the agent's one stream, to give the real env's very run.
-    per_episode_rng = size > _SCOUTING_BYTES and (width > 1 or len(starts) > 1)
-    env = TableEnv(outcomes, start_cells, len(starts), mdp.action_mask, per_episode_rng)
+    # A deterministic problem keeps the agent's one stream, so the run equals that in the real env.
+    per_episode_rng = size > _PREFETCH_BYTES and (width > 1 or len(starts) > 1)
+    env = TableEnv(
+        sampler=outcomes,
+        starts=start_cells,
+        n_starts=len(starts),
+        masks=mdp.action_mask,
+        per_episode_rng=per_episode_rng,
+    )
     return NativeEnv(
         lambda n_agents: env,
         mdp.time_limit,
@@ -76,8 +82,18 @@ def _alias_cells(
     count = width * n_pairs or len(codes)
     cells, rewards = aligned_zeros((count, 3), np.int32), aligned_zeros((count, 2), reward.dtype)
     shares = np.empty(width or np.diff(offsets).max())
-    job = AliasJob(offsets, probability, codes, reward, n_actions, width, cells, rewards, shares)
-    fill = compiled(fill_cells, (job._numba_type_, int64, int64)).entry_point
+    job = AliasJob(
+        offsets=offsets,
+        probability=probability,
+        codes=codes,
+        reward=reward,
+        n_actions=n_actions,
+        width=width,
+        cells=cells,
+        rewards=rewards,
+        shares=shares,
+    )
+    fill = python_entry(fill_cells, (job._numba_type_, int64, int64))
     for first in range(0, n_pairs, _PAIRS_A_CALL):
         fill(job, first, min(first + _PAIRS_A_CALL, n_pairs))
     return cells, rewards

@@ -1,4 +1,4 @@
-"""Compiled twins of the Gymnasium envs that have no table, built from the live env's constants."""
+"""Compiled ports of the Gymnasium envs that have no table, built from the live env's constants."""
 
 import math
 import sys
@@ -18,12 +18,12 @@ _NUMBERS = int, float, np.integer, np.floating
 
 
 def has_port(env: Any) -> bool:
-    """Say whether the class at the heart of an env is one that `port` knows."""
+    """Say whether the class of the unwrapped env is one that `port` knows."""
     return class_path(type(getattr(env, "unwrapped", env))) in _READERS
 
 
 def port(env: Any, use_action_mask: bool) -> NativeEnv:
-    """Return the twin of an env as it is now, or raise `NotCompilable` with the reason."""
+    """Return the port of an env as it is now, or raise `NotCompilable` with the reason."""
     base, time_limit = unwrap(env)
     require_pristine(base)
     if use_action_mask:
@@ -37,20 +37,23 @@ def _cart_pole(env: Any) -> Callable[[int], Any]:
     _require_spaces(env, 4, 2)
     # The env steps with its stored `total_mass` and `polemass_length`, whatever the masses are now.
     names = "gravity", "masspole", "total_mass", "length", "polemass_length", "force_mag", "tau"
-    limits = _constants(env, "x_threshold", "theta_threshold_radians", largest=math.inf)
-    rewards = (0.0, -1.0) if _flag(env, "_sutton_barto_reward") else (1.0, 1.0)
-    semi_implicit = int(_word(env, "kinematics_integrator") != "euler")
+    living, falling = (0.0, -1.0) if _flag(env, "_sutton_barto_reward") else (1.0, 1.0)
     return _classic_control(
-        control.CartPole, *_constants(env, *names), *limits, *rewards, semi_implicit
+        control.CartPole,
+        **_named(env, *names),
+        **_named(env, "x_threshold", "theta_threshold_radians", largest=math.inf),
+        living_reward=living,
+        falling_reward=falling,
+        semi_implicit=int(_word(env, "kinematics_integrator") != "euler"),
     )
 
 
 def _mountain_car(env: Any) -> Callable[[int], Any]:
     _require_spaces(env, 2, 3)
-    track = _constants(env, "min_position", "max_position", "max_speed")
-    goal = _constants(env, "goal_position", "goal_velocity", largest=math.inf)
     return _classic_control(
-        control.MountainCar, *track, *goal, *_constants(env, "force", "gravity")
+        control.MountainCar,
+        **_named(env, "min_position", "max_position", "max_speed", "force", "gravity"),
+        **_named(env, "goal_position", "goal_velocity", largest=math.inf),
     )
 
 
@@ -62,17 +65,21 @@ def _acrobot(env: Any) -> Callable[[int], Any]:
     mass_1, mass_2, length = _constants(env, "LINK_MASS_1", "LINK_MASS_2", "LINK_LENGTH_1")
     centre_1, centre_2, moment = _constants(env, "LINK_COM_POS_1", "LINK_COM_POS_2", "LINK_MOI")
     inertia_2, gravity = mass_2 * centre_2**2 + moment, 9.8
+    torque_noise, dt = _constants(env, "torque_noise_max", "dt")
+    max_speed_1, max_speed_2 = _constants(env, "MAX_VEL_1", "MAX_VEL_2", largest=math.inf)
     return _classic_control(
         control.Acrobot,
-        torques,
-        *_constants(env, "torque_noise_max", "dt"),
-        *_constants(env, "MAX_VEL_1", "MAX_VEL_2", largest=math.inf),
-        mass_1 * centre_1**2 + moment + mass_2 * length**2 + inertia_2,
-        inertia_2,
-        mass_2 * length * centre_2,
-        (mass_1 * centre_1 + mass_2 * length) * gravity,
-        mass_2 * centre_2 * gravity,
-        int(_word(env, "book_or_nips") != "nips"),
+        torques=torques,
+        torque_noise=torque_noise,
+        dt=dt,
+        max_speed_1=max_speed_1,
+        max_speed_2=max_speed_2,
+        inertia_1=mass_1 * centre_1**2 + moment + mass_2 * length**2 + inertia_2,
+        inertia_2=inertia_2,
+        coupling=mass_2 * length * centre_2,
+        weight_1=(mass_1 * centre_1 + mass_2 * length) * gravity,
+        weight_2=mass_2 * centre_2 * gravity,
+        by_the_book=int(_word(env, "book_or_nips") != "nips"),
     )
 
 
@@ -86,7 +93,11 @@ def _blackjack(env: Any) -> Callable[[int], Any]:
         raise NotCompilable("Blackjack's deck has a card that is not from 1 to 10")
     by_the_book = _flag(env, "sab")
     bonus = not by_the_book and _flag(env, "natural")
-    table = blackjack.Blackjack(deck.astype(np.int64), int(by_the_book), 1.5 if bonus else 1.0)
+    table = blackjack.Blackjack(
+        deck=deck.astype(np.int64),
+        natural_beats_21=int(by_the_book),
+        natural_reward=1.5 if bonus else 1.0,
+    )
     return lambda n_agents: table
 
 
@@ -98,8 +109,10 @@ _READERS = {
 }
 
 
-def _classic_control(part: Any, *constants: Any) -> Callable[[int], Any]:
-    return lambda n_agents: part(aligned_zeros((n_agents, control.BODY_SIZE), float), *constants)
+def _classic_control(part: Any, **constants: Any) -> Callable[[int], Any]:
+    return lambda n_agents: part(
+        states=aligned_zeros((n_agents, control.STATE_STRIDE), float), **constants
+    )
 
 
 def _require_spaces(env: Any, n_numbers: int, n_actions: int) -> None:
@@ -126,6 +139,10 @@ def _global(env: Any, name: str) -> Any:
 def _constants(env: Any, *names: str, largest: float = _LARGEST) -> list[float]:
     owner = type(env).__name__
     return [_number(f"{owner}.{name}", getattr(env, name, None), largest) for name in names]
+
+
+def _named(env: Any, *names: str, largest: float = _LARGEST) -> dict[str, float]:
+    return dict(zip(names, _constants(env, *names, largest=largest), strict=True))
 
 
 def _number(label: str, value: Any, largest: float = _LARGEST) -> float:

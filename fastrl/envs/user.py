@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numba import types
-from numba.core.errors import NumbaError
+from numba import NumbaError, types
 from numba.extending import is_jitted
 from numpy.typing import ArrayLike
 
 from fastrl._common import checks
 from fastrl._core.agent_state import aligned_zeros
-from fastrl._core.entry.handle import Indices, Vectors
 from fastrl._core.envs import user
+from fastrl._core.jit.calls import resolve_call
 from fastrl._core.jit.compiler import inner_address
 from fastrl._core.jit.interrupts import interrupts_deferred
+from fastrl._core.jit.user_types import NUMBER_TYPES
+from fastrl._core.observations import Indices, Vectors
 from fastrl.envs.native import NativeEnv
 from fastrl.spaces.space import Space
 
@@ -25,20 +26,31 @@ _FORMS = {
     "step": "step(state, action, rng) -> (observation, reward, terminated)",
 }
 _adapters: dict[Any, Any] = {}  # Numba never frees machine code, so keeping them costs little
-_NUMBER = types.Integer, types.Float, types.Boolean
 
 
 class CompiledEnv:
     """An environment of two `@njit` functions, which runs inside the fused loop.
 
-    - `reset(state, rng) -> observation` starts an episode.
-    - `step(state, action, rng) -> (observation, reward, terminated)` takes a step.
+    Both functions change `state` in place, and return an observation: a number, or a tuple or
+    array of the numbers in the space's order. `rng` is a `numpy.random.Generator` on the agent's
+    own stream. It is valid during the call, in `objmode` too.
 
-    Both change `state` in place. Each agent gets its own copy of it at each call of `learn` or
-    `evaluate`. `rng` is a `numpy.random.Generator` on that agent's stream, valid during the call,
-    in `objmode` too. An observation is a number, or a tuple or array of the numbers in the space's
-    order. Actions come from a count or a `Discrete` space. `time_limit` truncates episodes, and
-    `action_mask`, `[state, action]`, is always obeyed.
+    Args:
+        reset: `reset(state, rng) -> observation` starts an episode.
+        step: `step(state, action, rng) -> (observation, reward, terminated)` takes a step.
+        observation_space: A count, or a Gymnasium space.
+        action_space: A count, or a `Discrete` space.
+        state: The initial array, of any shape, with numbers or records. Each agent gets its own
+            copy at each call of `learn` or `evaluate`.
+        time_limit: The steps after which an episode is truncated, or None for no limit.
+        action_mask: `[state, action]`, true where an action is legal. It is always obeyed, and
+            needs a finite observation space.
+
+    Raises:
+        TypeError: A function is not `@njit`, does not compile, or takes or returns the wrong
+            things; or a space or `state` is of an unsupported kind.
+        ValueError: `time_limit` or `action_mask` is invalid. A run also raises it for an
+            observation outside the space, or a reward that is not finite.
     """
 
     def __init__(
@@ -67,7 +79,7 @@ class CompiledEnv:
             for name, function in (("reset", reset), ("step", step))
         )
         n_inputs, as_vector = observations.n_inputs, observations.as_vector
-        kind = Vectors(n_inputs) if as_vector else Indices(observations.size)
+        kind = Vectors(n_inputs=n_inputs) if as_vector else Indices(n_states=observations.size)
         vector_offset = -(-start.nbytes // 16) * 16
         stride = -(-(vector_offset + 8 * n_inputs) // 64) * 64
 
@@ -75,8 +87,16 @@ class CompiledEnv:
             checks.fits_in_memory(f"The state of {n_agents:,} envs", n_agents * stride)
             states = aligned_zeros((n_agents, stride), np.uint8)
             states[:, : start.nbytes] = start.reshape(-1).view(np.uint8)
-            layout = states, stride, vector_offset
-            return user.UserEnv(reset_at, step_at, *layout, kind, mask, actions.size)
+            return user.UserEnv(
+                reset_address=reset_at,
+                step_address=step_at,
+                states=states,
+                stride=stride,
+                vector_offset=vector_offset,
+                observations=kind,
+                masks=mask,
+                n_actions=actions.size,
+            )
 
         compiled = NativeEnv(build, limit, as_vector, mask, users_code=True)
         vars(self).update(reset=reset, step=step, state=start, time_limit=limit, action_mask=mask)
@@ -127,16 +147,17 @@ def _adapter_address(
     if len(parameters.parameters) != len(arguments):
         raise TypeError(f"{problem}, but it takes ({', '.join(parameters.parameters)})")
     try:
-        result = function.typingctx.resolve_function_type(types.Dispatcher(function), arguments, {})
+        result = resolve_call(function, arguments)
     except NumbaError as error:
         given = f"a {state.ndim}-D {state.dtype} state"
         raise TypeError(f"{problem}, but Numba cannot compile it for {given}:\n{error}") from None
     if result is None:
         raise TypeError(f"{problem}, but its declared signature does not take {arguments}")
-    returned = observation = result.return_type
+    returned, machine_code = result
+    observation = returned
     if name == "step":
         triple = isinstance(returned, types.BaseTuple) and len(returned) == 3
-        if not (triple and all(isinstance(each, _NUMBER) for each in returned.types[1:])):
+        if not (triple and all(isinstance(each, NUMBER_TYPES) for each in returned.types[1:])):
             raise TypeError(f"{problem}, but it returns {returned}")
         if isinstance(returned[1], types.Boolean) and isinstance(returned[2], types.Float):
             raise TypeError(f"{problem}, but it returns {returned}: the reward comes second")
@@ -145,9 +166,9 @@ def _adapter_address(
         raise TypeError(f"{problem}, but its observation is {observation}, not numbers")
     is_index = isinstance(observation, types.Integer) and len(space.counts) == 1
     live = None if mask is None else mask.any(axis=1)
-    # The key has the function's machine code, so a function that is compiled anew is not mistaken.
+    # Keyed by machine code, so that a function that was recompiled gets a new adapter.
     tables = (None if each is None else each.tobytes() for each in (space.low, space.counts, live))
-    key = function.overloads[result.args].library, state.dtype, state.shape, first_action, *tables
+    key = machine_code, state.dtype, state.shape, first_action, *tables
     if key not in _adapters:
         _adapters[key] = user.adapter(
             function, name == "step", is_index, state, space, first_action, live
@@ -158,4 +179,6 @@ def _adapter_address(
 def _is_numbers(kind: Any) -> bool:
     if isinstance(kind, types.BaseTuple):
         return len(kind) > 0 and all(map(_is_numbers, kind))
-    return isinstance(kind.dtype if isinstance(kind, types.Array | types.List) else kind, _NUMBER)
+    return isinstance(
+        kind.dtype if isinstance(kind, types.Array | types.List) else kind, NUMBER_TYPES
+    )

@@ -20,8 +20,17 @@ _UNBOUNDED = float(np.finfo(np.float32).max) / 2  # how envs write "no bound" wi
 class Bins:
     """Equal bins along each dimension, and one row of the table for each combination of them.
 
-    `counts`, `low` and `high` are one number, or one for each dimension. A bound that is None
-    is the space's own. An observation beyond the bounds goes in the nearest bin.
+    Give it to a tabular agent as `features=`, to learn on continuous observations.
+
+    Args:
+        counts: The number of bins: one number, or one for each dimension.
+        low, high: The range: one number, or one for each dimension. Where it is None, the space's
+            own bound is used. An observation beyond the range counts as the nearest one inside.
+
+    Raises:
+        TypeError: A count is not a number.
+        ValueError: A count is not a whole number in range. Building an agent also raises it if a
+            dimension is unbounded, `high` is not above `low`, or the table would be too large.
     """
 
     counts: ArrayLike
@@ -35,10 +44,22 @@ class Bins:
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
-    """Tile coding: `tilings` shifted grids, whose rows of the table add up to a state's values.
+    """Tile coding: shifted grids, whose rows of the table add up to a state's values.
 
-    `counts` tiles span the range of each dimension, and each tiling has one more to cover its
-    shift. The arguments are otherwise those of `Bins`. `alpha` is shared among the tilings.
+    Give it to a tabular agent as `features=`. The agent's `alpha` is shared among the tilings
+    (Sutton and Barto, section 9.5.4).
+
+    Args:
+        tilings: The number of grids, from 1 to 1,024.
+        counts: The tiles that span the range: one number, or one for each dimension. Each tiling
+            has one more, to cover its shift.
+        low, high: The range: one number, or one for each dimension. Where it is None, the space's
+            own bound is used. An observation beyond the range counts as the nearest one inside.
+
+    Raises:
+        TypeError: A count is not a number.
+        ValueError: A count is not a whole number in range. Building an agent also raises it if a
+            dimension is unbounded, `high` is not above `low`, or the table would be too large.
     """
 
     tilings: int
@@ -70,8 +91,13 @@ class Binning:
             raise ValueError(f"{name}: counts {self.counts} give too many rows for a table")
         self.n_rows = math.prod(self.shape)
         fine_counts = (self.counts * self.tilings).astype(float)
-        axes = fine_counts / self.extent, fine_counts - 1, self._place_values()
-        self.grid = Grid(self.low, *axes, space.n_inputs)
+        self.grid = Grid(
+            low=self.low,
+            scales=fine_counts / self.extent,
+            last_cells=fine_counts - 1,
+            place_values=self._place_values(),
+            n_inputs=space.n_inputs,
+        )
 
     def _shape(self) -> list[int]:
         return self.counts.tolist()

@@ -36,13 +36,17 @@ class InputLayout:
         if not 0 < self.width <= _EXACT_IN_FLOAT32:
             raise ValueError(f"observation_space {space.gym} would need {self.width:,} inputs")
         self.part = (
-            Numbers(space.n_inputs, components, self._categories.any())
+            Numbers(
+                n_inputs=space.n_inputs,
+                components=components,
+                has_categories=self._categories.any(),
+            )
             if space.as_vector
-            else FiniteInputs(space.size, components)
+            else FiniteInputs(n_states=space.size, components=components)
         )
 
     def storage(self, dtype: str) -> str:
-        """Return `dtype`, unless that would lose digits which standardising brings to the fore."""
+        """Return `dtype`, unless that would lose digits that matter after standardising."""
         leaves = self.space._leaves
         if any(leaf.dtype == np.float64 for leaf in leaves):
             return "float64"

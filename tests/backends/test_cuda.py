@@ -5,6 +5,7 @@ import signal
 import threading
 from types import SimpleNamespace
 from unittest import mock
+from xml.etree import ElementTree
 
 import gymnasium as gym
 import numpy as np
@@ -27,11 +28,21 @@ N_AGENTS = 5 if config.ENABLE_CUDASIM else 300
 
 
 @without_one
-def test_in_the_simulator():
-    report = run_python(
-        "-m", "pytest", __file__, "-p", "no:cacheprovider", NUMBA_ENABLE_CUDASIM="1"
-    )
-    assert "passed, 2 skipped" in report
+def test_in_the_simulator(tmp_path):
+    report = tmp_path / "report.xml"
+    options = "-p", "no:cacheprovider", f"--junitxml={report}"
+    run_python("-m", "pytest", __file__, *options, NUMBA_ENABLE_CUDASIM="1")
+    # A simulator that failed to start would skip every test, and pytest would still succeed.
+    cases = ElementTree.parse(report).iter("testcase")
+    passed = {case.get("name").partition("[")[0] for case in cases if case.find("skipped") is None}
+    marks = {
+        name: getattr(test, "pytestmark", ())
+        for name, test in globals().items()
+        if name.startswith("test_")
+    }
+    needing_a_device = {name for name in marks if on_a_device.mark in marks[name]}
+    assert test_tables_are_the_cpus_to_the_bit.__name__ in needing_a_device
+    assert needing_a_device <= passed
 
 
 @without_one

@@ -1,4 +1,4 @@
-"""The compiled twins, beside Gymnasium's own envs."""
+"""The compiled ports, beside Gymnasium's own envs."""
 
 import math
 
@@ -22,7 +22,7 @@ def made(name, edits=None, **options):
     return env
 
 
-def twin_of(env):
+def port_of(env):
     port = AsGymEnv(compile_env(env, False), Space(env.observation_space, "observation"))
     port.reset(seed=0)
     return port
@@ -50,9 +50,9 @@ ODD_LINKS = {"LINK_MASS_1": 0.7, "LINK_MASS_2": 1.2, "LINK_LENGTH_1": 0.9, "LINK
 )
 def test_each_step_is_gymnasiums(name, edits):
     env = made(name, edits)
-    port, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
+    port, real, rng = port_of(env), env.unwrapped, np.random.default_rng(0)
     observation, _ = real.reset(seed=0)
-    state, endings = port._env.bodies[0, : len(real.state)], 0
+    state, endings = port._env.states[0, : len(real.state)], 0
     for _ in range(500):
         state[:] = real.state
         pumping = 0 if observation[-1] < 0 else real.action_space.n - 1
@@ -71,7 +71,7 @@ def test_each_step_is_gymnasiums(name, edits):
 @pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0", "Acrobot-v1"])
 def test_starts_are_spread_as_gymnasiums(name):
     env = made(name)
-    port = twin_of(env)
+    port = port_of(env)
     env.reset(seed=0)
     real = np.array([env.reset()[0] for _ in range(1500)])
     ours = np.array([port.reset()[0].copy() for _ in range(1500)])
@@ -81,20 +81,20 @@ def test_starts_are_spread_as_gymnasiums(name):
 
 def test_torque_noise_has_gymnasiums_spread():
     env = made("Acrobot-v1", {"torque_noise_max": 0.5})
-    port, real, speeds = twin_of(env), env.unwrapped, []
+    port, real, speeds = port_of(env), env.unwrapped, []
     real.reset(seed=0)
     for _ in range(400):
-        real.state, port._env.bodies[:] = np.zeros(4), 0
+        real.state, port._env.states[:] = np.zeros(4), 0
         speeds.append((real.step(2)[0][-1], port.step(2)[0][-1]))
     np.testing.assert_allclose(*np.quantile(speeds, [0, 0.5, 1], axis=0).T, atol=0.03)
 
 
 class Stacked:
-    """Deals Gymnasium the cards that a twin is about to draw."""
+    """Deals Gymnasium the cards that a port is about to draw."""
 
     def __init__(self, port):
-        mind, bits = port._records[0][0], np.random.SFC64(0)
-        words = np.array([mind[f"rng_{name}"] for name in ("a", "b", "c", "counter")])
+        agent, bits = port._records[0][0], np.random.SFC64(0)
+        words = np.array([agent[f"rng_{name}"] for name in ("a", "b", "c", "counter")])
         bits.state = bits.state | {"state": {"state": words}}
         deck = blackjack.deck
         self.cards = [deck[int(word) * len(deck) >> 64] for word in bits.random_raw(24)]
@@ -110,7 +110,7 @@ def test_blackjack_plays_the_same_cards_alike(sab, natural, deck, monkeypatch):
     if deck:
         monkeypatch.setattr(blackjack, "deck", deck)
     env = made("Blackjack-v1", sab=sab, natural=natural)
-    port, real, rng = twin_of(env), env.unwrapped, np.random.default_rng(0)
+    port, real, rng = port_of(env), env.unwrapped, np.random.default_rng(0)
     for _ in range(400):
         real._np_random = shoe = Stacked(port)
         row, ended = port.reset()[0], False
@@ -126,10 +126,10 @@ def test_blackjack_plays_the_same_cards_alike(sab, natural, deck, monkeypatch):
 
 def test_constants_and_limits_are_read_at_each_call():
     env = made("MountainCar-v0", max_episode_steps=2)
-    port = twin_of(env)
+    port = port_of(env)
     assert [port.step(1)[2:4] for _ in range(2)] == [(False, False), (False, True)]
     env.unwrapped.goal_position, env.unwrapped.goal_velocity = -1.0, -1.0
-    assert twin_of(env).step(1)[2]
+    assert port_of(env).step(1)[2]
 
 
 class Slanted(CartPoleEnv):
@@ -175,7 +175,7 @@ def test_a_changed_module_is_refused(name, module, attribute, value, monkeypatch
 
 
 def test_physics_that_blow_up_are_a_fault():
-    port = twin_of(made("CartPole-v1", {"total_mass": 0}))
+    port = port_of(made("CartPole-v1", {"total_mass": 0}))
     assert np.isfinite(port.step(0)[0]).all()
     assert port._records[0]["fault"] < 0
 

@@ -53,17 +53,17 @@ def test_starts_and_outcomes_come_as_often_as_they_should(n_states):
 
 
 @pytest.mark.parametrize("length", [{"steps": 400_000}, {"episodes": 40_000}])
-def test_scouts_change_nothing(length, monkeypatch):
+def test_prefetch_rollouts_change_nothing(length, monkeypatch):
     mdp, calls = random_mdp(40_000, time_limit=50), []
-    # Chunks grow with the machine's speed, and one large chunk would leave the scouts no turn.
+    # Chunks grow with the machine's speed, and one large chunk would never use prefetching.
     monkeypatch.setattr(cpu.Pace, "adapt", lambda *_: None)
-    advance = prefetch.Scouting.advance
+    advance = prefetch.PrefetchRunner.advance
     monkeypatch.setattr(
-        prefetch.Scouting, "advance", lambda *given: calls.append(1) or advance(*given)
+        prefetch.PrefetchRunner, "advance", lambda *given: calls.append(1) or advance(*given)
     )
     lone, pair = (fastrl.Sarsa.for_env(mdp, n_agents=n, seed=0) for n in (None, 2))
-    scouted, plain = lone.learn(mdp, **length), pair.learn(mdp, **length)
+    prefetched, plain = lone.learn(mdp, **length), pair.learn(mdp, **length)
     assert calls
     assert_array_equal(lone.q, pair.q[0])
-    assert_array_equal(scouted.returns, plain.returns[0])
-    assert_array_equal(scouted.reward_rate, plain.reward_rate[0])
+    assert_array_equal(prefetched.returns, plain.returns[0])
+    assert_array_equal(prefetched.reward_rate, plain.reward_rate[0])

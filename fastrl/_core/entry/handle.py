@@ -11,67 +11,42 @@ from fastrl._core.choice import any_legal, is_legal
 from fastrl._core.jit.compiler import function_address, rule
 from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.parts import Const, Part
-from fastrl._core.jit.spans import Span, span_at, window
+from fastrl._core.jit.spans import Mask, Span, span_at, window
 from fastrl._core.learner import Learner
-from fastrl._core.rollout import EpisodeStats
-
-
-class Indices(Part):
-    """Observations that are rows of a table."""
-
-    n_states: int
-
-    def read(self, index: int, address: int) -> Any:
-        return index
-
-    def holds(self, observation: Any) -> bool:
-        return bool(np.uint64(observation) < np.uint64(self.n_states))
-
-
-class Vectors(Part):
-    """Observations that are spans of float64."""
-
-    n_inputs: Const
-
-    def read(self, index: int, address: int) -> Any:
-        return span_at(address, np.float64, self.n_inputs, 1)
-
-    def holds(self, observation: Any) -> bool:
-        finite = True
-        for index in range(self.n_inputs):
-            finite &= math.isfinite(observation[index])
-        return finite
+from fastrl._core.observations import Indices, Vectors
+from fastrl._core.rollout import EpisodeStats, Rollout
 
 
 class MaskMemory(Part):
-    def note(self, agent: AgentState, state: int, mask: Span) -> None:
+    def note(self, agent: AgentState, state: int, mask: Mask) -> None:
         """Remember a state's mask, if there is one and somewhere to keep it."""
 
-    def note_choice(self, agent: AgentState, state: int, mask: Span) -> None:
+    def note_choice(self, agent: AgentState, state: int, mask: Mask) -> None:
         """Likewise, but a choice under no mask shows that the state has none."""
 
 
 class StateMasks(MaskMemory):
     """A row of `forbidden` is all false until its state is seen, and all true if it has no mask."""
 
-    forbidden: Span  # [table, state, action]; zeros take no memory until a mask is seen
-    flags: Span  # whether `forbidden` has been written to, and whether a model's mask is in force
+    forbidden: Span[int]  # [table, state, action]; zeros take no memory until a mask is seen
+    # whether `forbidden` has been written to, and whether a model's mask is in force
+    flags: Span[int]
     table_size: int  # 0 if all agents share one
     n_actions: Const
 
-    def row(self, agent: AgentState, state: int) -> Span:
+    def row(self, agent: AgentState, state: int) -> Span[int]:
         first = agent.index * self.table_size + state * self.n_actions
         return window(self.forbidden, first, self.n_actions)
 
-    def note(self, agent: AgentState, state: int, mask: Span) -> None:
+    def note(self, agent: AgentState, state: int, mask: Mask) -> None:
         if mask is not None:
             self.write(agent, state, mask)
 
-    def note_choice(self, agent: AgentState, state: int, mask: Span) -> None:
+    def note_choice(self, agent: AgentState, state: int, mask: Mask) -> None:
         if mask is not None or unlikely(self.flags[0] | self.flags[1] != 0):
             self.write(agent, state, mask)
 
-    def write(self, agent: AgentState, state: int, mask: Span) -> None:
+    def write(self, agent: AgentState, state: int, mask: Mask) -> None:
         forbidden, allows_all = self.row(agent, state), True
         for action in range(self.n_actions):
             allows_all &= is_legal(mask, action)
@@ -87,10 +62,10 @@ class Handle(Part):
     learner: Learner
     observations: Indices | Vectors
     seen: MaskMemory
-    agent_states: Span
+    agent_states: Span[AgentState]
     n_actions: Const
 
-    def act(self, agent_index: int, observation: Any, mask: Span) -> int:
+    def act(self, agent_index: int, observation: Any, mask: Mask) -> int:
         """Return an action, or a fault."""
         if unlikely(np.uint64(agent_index) >= np.uint64(len(self.agent_states))):
             return Fault.BAD_AGENT.value
@@ -112,7 +87,7 @@ class Handle(Part):
         reward: float,
         terminated: bool,
         truncated: bool,
-        mask: Span,
+        mask: Mask,
     ) -> int:
         """Return 0, or a fault."""
         if unlikely(np.uint64(agent_index) >= np.uint64(len(self.agent_states))):
@@ -141,12 +116,12 @@ def _take_fault(agent: AgentState) -> int:
 
 
 class Unmasked(Part):
-    def at(self, address: int, size: int) -> Span:
+    def at(self, address: int, size: int) -> Mask:
         return None
 
 
 class MaskAtAddress(Unmasked):
-    def at(self, address: int, size: int) -> Span:
+    def at(self, address: int, size: int) -> Mask:
         return span_at(address, np.uint8, size, 1)
 
 
@@ -184,7 +159,7 @@ class StatsHandle(Part):
     """A history that is kept from outside the fused loop."""
 
     stats: EpisodeStats
-    rollouts: Span
+    rollouts: Span[Rollout]
 
 
 def _record(

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from numba import int64
 
-from fastrl._core.agent_state import Fault
+from fastrl._core.agent_state import AgentState, Fault
 from fastrl._core.jit.compiler import function_address, kernel, rule
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Span, span_at, window
 from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs
 from fastrl._core.neural.network import Network
-from fastrl._core.schedules import Constant
+from fastrl._core.schedules import Schedule
 
 ROWS = 256  # a longer batch is taken in parts, which stay in the cache
 
 
 class Batches(Part):
     network: Network
-    alpha: Constant
-    agent_states: Span
+    alpha: Schedule
+    agent_states: Span[AgentState]
 
 
 def _update(
@@ -105,7 +105,7 @@ def _predict(network: Network, n_agents: int, total: int, states_at: int, out_at
 
 
 @rule
-def _in_range(values: Span) -> bool:
+def _in_range(values: Span[float]) -> bool:
     valid = True
     for index in range(len(values)):
         valid &= abs(values[index]) <= LARGEST_NUMBER
@@ -113,7 +113,7 @@ def _in_range(values: Span) -> bool:
 
 
 @rule
-def _load(inputs: Span, states: Span) -> None:
+def _load(inputs: Span[float], states: Span[float]) -> None:
     for index in range(len(states)):
         inputs[index] = states[index]
 
@@ -133,7 +133,7 @@ def fill_outputs(inputs: Inputs, network: Network, numbers: Any, out: Any) -> No
         for done in range(0, len(numbers), ROWS):
             count = min(ROWS, len(numbers) - done)
             for row in range(count):
-                inputs.present(agent, numbers[done + row], network.input(agent, row))
+                inputs.write_inputs(agent, numbers[done + row], network.input(agent, row))
             network.forward(agent, count)
             for row in range(count):
                 for action in range(network.n_outputs):

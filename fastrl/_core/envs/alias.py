@@ -1,22 +1,20 @@
 """Turning lists of outcomes into the alias cells that `table` draws from."""
 
-import numpy as np
-
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Span
 
 
 class AliasJob(Part):
-    offsets: Span  # where each pair's outcomes start, in the next three
-    probability: Span
-    codes: Span
-    reward: Span
+    offsets: Span[int]  # where each pair's outcomes start, in the next three
+    probability: Span[float]
+    codes: Span[int]
+    reward: Span[float]
     n_actions: int
     width: int  # of `Padded`, or 0 for `Csr`
-    cells: Span  # to be filled
-    rewards: Span  # to be filled
-    shares: Span  # scratch, as long as the longest list
+    cells: Span[int]  # to be filled
+    rewards: Span[float]  # to be filled
+    shares: Span[float]  # scratch, as long as the longest list
 
 
 @rule
@@ -44,7 +42,7 @@ def fill_cells(job: AliasJob, first_pair: int, last_pair: int) -> None:
                 own = first + (column if column < count else donor)
                 alias = first + donor if share < 1.0 else own
                 threshold = share * 2.0**32 + 0.5 if share < 1.0 - 2.0**-32 else 2.0**32 - 1.0
-                job.cells[3 * index] = np.int64(threshold)
+                job.cells[3 * index] = int(threshold)
                 job.cells[3 * index + 1], job.rewards[2 * index] = job.codes[own], job.reward[own]
                 job.cells[3 * index + 2] = job.codes[alias]
                 job.rewards[2 * index + 1] = job.reward[alias]

@@ -4,14 +4,14 @@ from typing import Any
 
 from fastrl._core.agent_state import AgentState
 from fastrl._core.jit.parts import Part
-from fastrl._core.jit.spans import Span
+from fastrl._core.jit.spans import Mask
 from fastrl._core.rollout import Rollout
 
 
 class Env(Part):
     """A compiled environment. An observation is an index, or a span of float64.
 
-    It draws from the mind's stream, and keeps each agent's state in the rollout or its own arrays.
+    It draws from the agent's stream, and keeps each agent's state in the rollout or its own arrays.
     """
 
     def reset(self, agent: AgentState, rollout: Rollout) -> Any:
@@ -22,6 +22,6 @@ class Env(Part):
         """Return the observation, the reward, and whether the episode has terminated."""
         raise NotImplementedError
 
-    def mask(self, rollout: Rollout) -> Span:
+    def mask(self, rollout: Rollout) -> Mask:
         """Return the flags of the actions that are legal now, or None if all always are."""
         return None

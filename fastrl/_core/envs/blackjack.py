@@ -1,5 +1,7 @@
 """Blackjack from an infinite deck (Sutton and Barto, example 5.1), as Gymnasium deals it."""
 
+import numpy as np
+
 from fastrl._core.agent_state import AgentState
 from fastrl._core.envs.base import Env
 from fastrl._core.jit.compiler import rule
@@ -17,14 +19,14 @@ class Blackjack(Env):
     The dealer's hidden card is drawn only when it is turned over, which an infinite deck allows.
     """
 
-    deck: Span
+    deck: Span[int]
     natural_beats_21: int
     natural_reward: float  # for a win with a natural
 
     def reset(self, agent: AgentState, rollout: Rollout) -> int:
         total, soft = self.hit(agent, 0, 0)
         total, soft = self.hit(agent, total, soft)
-        rollout.random_bits = total == 21
+        rollout.random_bits = np.uint64(total == 21)
         rollout.env_state = total * _PER_TOTAL + 2 * self.card(agent) + soft
         return rollout.env_state
 
@@ -32,7 +34,10 @@ class Blackjack(Env):
         total, shown = rollout.env_state // _PER_TOTAL, rollout.env_state % _PER_TOTAL >> 1
         if action:
             total, soft = self.hit(agent, total, rollout.env_state & 1)
-            rollout.env_state, rollout.random_bits = total * _PER_TOTAL + 2 * shown + soft, 0
+            rollout.env_state, rollout.random_bits = (
+                total * _PER_TOTAL + 2 * shown + soft,
+                np.uint64(0),
+            )
             return rollout.env_state, -1.0 if total > 21 else 0.0, total > 21
 
         dealer, soft = _add(0, 0, shown)

@@ -14,7 +14,7 @@ from fastrl._core.jit.spans import Span, window
 from fastrl._core.random import uniform
 from fastrl._core.rollout import Rollout
 
-BODY_SIZE = 16  # whole cache lines, which threads then never share
+STATE_STRIDE = 16  # whole cache lines, which threads then never share
 _STATE_SIZE = 4
 _LARGEST_OBSERVATION = float(np.finfo(np.float32).max)
 
@@ -22,15 +22,15 @@ _LARGEST_OBSERVATION = float(np.finfo(np.float32).max)
 class ClassicControl(Env):
     """The state is float64, and an observation is rounded to float32."""
 
-    bodies: Span  # [agent, `BODY_SIZE`]: the state, then the observation
+    states: Span[float]  # [agent, `STATE_STRIDE`]: the state, then the observation
 
-    def state(self, agent: AgentState) -> Span:
-        return window(self.bodies, agent.index * BODY_SIZE, _STATE_SIZE)
+    def state(self, agent: AgentState) -> Span[float]:
+        return window(self.states, agent.index * STATE_STRIDE, _STATE_SIZE)
 
-    def show(self, agent: AgentState, numbers: Any) -> Span:
-        observation = window(self.bodies, agent.index * BODY_SIZE + _STATE_SIZE, len(numbers))
+    def write_observation(self, agent: AgentState, numbers: Any) -> Span[float]:
+        observation = window(self.states, agent.index * STATE_STRIDE + _STATE_SIZE, len(numbers))
         for index in range(len(numbers)):
-            observation[index] = np.float32(numbers[index])
+            observation[index] = _as_float32(numbers[index])
         return observation
 
     def move_to(self, agent: AgentState, numbers: Any) -> None:
@@ -59,13 +59,15 @@ class CartPole(ClassicControl):
     falling_reward: float
     semi_implicit: int
 
-    def reset(self, agent: AgentState, rollout: Rollout) -> Span:
+    def reset(self, agent: AgentState, rollout: Rollout) -> Span[float]:
         state = self.state(agent)
         for index in range(4):
             state[index] = _between(agent, -0.05, 0.05)
-        return self.show(agent, state)
+        return self.write_observation(agent, state)
 
-    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Span, float, bool]:
+    def step(
+        self, agent: AgentState, rollout: Rollout, action: int
+    ) -> tuple[Span[float], float, bool]:
         state, tau, per_mass = self.state(agent), self.tau, 1.0 / self.total_mass
         x, speed, theta, spin = state[0], state[1], state[2], state[3]
         sine, cosine = sine_cosine(theta)
@@ -81,7 +83,7 @@ class CartPole(ClassicControl):
         self.move_to(agent, (x, new_speed, theta, new_spin))
         fallen = (abs(x) > self.x_threshold) | (abs(theta) > self.theta_threshold_radians)
         return (
-            self.show(agent, state),
+            self.write_observation(agent, state),
             self.falling_reward if fallen else self.living_reward,
             fallen,
         )
@@ -98,15 +100,17 @@ class MountainCar(ClassicControl):
     force: float
     gravity: float
 
-    def reset(self, agent: AgentState, rollout: Rollout) -> Span:
+    def reset(self, agent: AgentState, rollout: Rollout) -> Span[float]:
         state = self.state(agent)
         state[0], state[1] = _between(agent, -0.6, -0.4), 0.0
-        return self.show(agent, (state[0], state[1]))
+        return self.write_observation(agent, (state[0], state[1]))
 
-    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Span, float, bool]:
+    def step(
+        self, agent: AgentState, rollout: Rollout, action: int
+    ) -> tuple[Span[float], float, bool]:
         state = self.state(agent)
-        position, grad = state[0], sine_cosine(3.0 * state[0])[1]
-        velocity = state[1] + ((action - 1) * self.force - grad * self.gravity)
+        position, slope = state[0], sine_cosine(3.0 * state[0])[1]
+        velocity = state[1] + ((action - 1) * self.force - slope * self.gravity)
         # Predictable branches, as clipping would lengthen the chain from one action to the next.
         if unlikely(abs(velocity) > self.max_speed):
             velocity = _clip(velocity, -self.max_speed, self.max_speed)
@@ -117,13 +121,13 @@ class MountainCar(ClassicControl):
                 velocity = 0.0
         state[0], state[1] = position, velocity
         arrived = (position >= self.goal_position) & (velocity >= self.goal_velocity)
-        return self.show(agent, (position, velocity)), -1.0, arrived
+        return self.write_observation(agent, (position, velocity)), -1.0, arrived
 
 
 class Acrobot(ClassicControl):
     """Sutton (1996). The state is the two joints' angles, then their speeds."""
 
-    torques: Span  # [action]
+    torques: Span[float]  # [action]
     torque_noise: float
     dt: float
     max_speed_1: float
@@ -135,13 +139,15 @@ class Acrobot(ClassicControl):
     weight_2: float  # m₂ lc₂ g
     by_the_book: int  # the paper leaves out one centrifugal term
 
-    def reset(self, agent: AgentState, rollout: Rollout) -> Span:
+    def reset(self, agent: AgentState, rollout: Rollout) -> Span[float]:
         state = self.state(agent)
         for index in range(4):
-            state[index] = np.float32(_between(agent, -0.1, 0.1))
-        return self.look(agent)[0]
+            state[index] = _as_float32(_between(agent, -0.1, 0.1))
+        return self.observe_tip(agent)[0]
 
-    def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[Span, float, bool]:
+    def step(
+        self, agent: AgentState, rollout: Rollout, action: int
+    ) -> tuple[Span[float], float, bool]:
         state, torque = self.state(agent), self.torques[action]
         if self.torque_noise > 0.0:
             torque += _between(agent, -self.torque_noise, self.torque_noise)
@@ -153,7 +159,7 @@ class Acrobot(ClassicControl):
         speed_1 = _clip(end[2], -self.max_speed_1, self.max_speed_1)
         speed_2 = _clip(end[3], -self.max_speed_2, self.max_speed_2)
         self.move_to(agent, (_wrap(end[0]), _wrap(end[1]), speed_1, speed_2))
-        observation, height = self.look(agent)
+        observation, height = self.observe_tip(agent)
         return observation, 0.0 if height > 1.0 else -1.0, height > 1.0
 
     def rates(self, state: Any, torque: float) -> tuple[float, float, float, float]:
@@ -170,12 +176,19 @@ class Acrobot(ClassicControl):
         turning_1 = (self.inertia_2 * force_1 - shared * force_2) * scale
         return speed_1, speed_2, turning_1, (whole * force_2 - shared * force_1) * scale
 
-    def look(self, agent: AgentState) -> tuple[Span, float]:
+    def observe_tip(self, agent: AgentState) -> tuple[Span[float], float]:
         """Return the observation, and the height of the tip."""
         state = self.state(agent)
         (sine_1, cosine_1), (sine_2, cosine_2) = sine_cosine(state[0]), sine_cosine(state[1])
-        observation = self.show(agent, (cosine_1, sine_1, cosine_2, sine_2, state[2], state[3]))
+        observation = self.write_observation(
+            agent, (cosine_1, sine_1, cosine_2, sine_2, state[2], state[3])
+        )
         return observation, sine_1 * sine_2 - cosine_1 * cosine_2 - cosine_1
+
+
+@rule
+def _as_float32(value: float) -> float:
+    return np.float64(np.float32(value))
 
 
 @rule

@@ -12,12 +12,12 @@ from fastrl._core.envs.base import Env
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import wide_product
 from fastrl._core.jit.parts import Const, Part
-from fastrl._core.jit.spans import Span, prefetch, prefetch_all, window
+from fastrl._core.jit.spans import Mask, Span, prefetch, prefetch_all, window
 from fastrl._core.random import draw, restart
 from fastrl._core.rollout import Rollout
 
 
-class Outcomes(Part):
+class OutcomeSampler(Part):
     """The rollout's `random_bits` is drawn on arriving in a state, before the action is known."""
 
     n_actions: Const
@@ -26,7 +26,7 @@ class Outcomes(Part):
     def draw_bits(self, agent: AgentState) -> np.uint64:
         return draw(agent)
 
-    def anticipate(self, state: int, random_bits: np.uint64) -> None:
+    def prefetch(self, state: int, random_bits: np.uint64) -> None:
         """Start loading what `sample` will need."""
 
     def sample(self, state: int, random_bits: np.uint64, action: int) -> tuple[int, float]:
@@ -34,16 +34,16 @@ class Outcomes(Part):
         raise NotImplementedError
 
 
-class Deterministic(Outcomes):
+class Deterministic(OutcomeSampler):
     """Each pair has one outcome."""
 
-    codes: Span  # [state, action]
-    rewards: Span
+    codes: Span[int]  # [state, action]
+    rewards: Span[float]
 
     def draw_bits(self, agent: AgentState) -> np.uint64:
         return np.uint64(0)
 
-    def anticipate(self, state: int, random_bits: np.uint64) -> None:
+    def prefetch(self, state: int, random_bits: np.uint64) -> None:
         prefetch_all(self.codes, state * self.n_actions, self.n_actions, 16)
         if self.n_actions <= 16:
             prefetch_all(self.rewards, state * self.n_actions, self.n_actions, 8)
@@ -53,18 +53,18 @@ class Deterministic(Outcomes):
         return self.codes[pair], np.float64(self.rewards[pair])
 
 
-class Padded(Outcomes):
+class Padded(OutcomeSampler):
     """Each pair has `width` alias cells.
 
-    Luck picks a column that holds all the actions side by side, so it is fetched together with
-    the agent's row: one wait for memory a step, where the usual order has two.
+    The random bits pick a column before the action is known. It holds all actions side by side,
+    so it loads while the agent's row does: one cache miss a step in place of two in a row.
     """
 
-    cells: Span  # [state, column, action]
-    rewards: Span  # [state, column, action, side]
+    cells: Span[int]  # [state, column, action]
+    rewards: Span[float]  # [state, column, action, side]
     width: Const
 
-    def anticipate(self, state: int, random_bits: np.uint64) -> None:
+    def prefetch(self, state: int, random_bits: np.uint64) -> None:
         first = (state * self.width + wide_product(random_bits, self.width)[0]) * self.n_actions
         prefetch_all(self.cells, 3 * first, 3 * self.n_actions, 16)
         if self.n_actions <= 8:
@@ -77,14 +77,14 @@ class Padded(Outcomes):
         return code, np.float64(self.rewards[2 * index + side])
 
 
-class Csr(Outcomes):
+class Csr(OutcomeSampler):
     """Each pair has as many alias cells as outcomes, for models that padding would bloat."""
 
-    cells: Span
-    rewards: Span
-    offsets: Span  # [pair + 1]
+    cells: Span[int]
+    rewards: Span[float]
+    offsets: Span[int]  # [pair + 1]
 
-    def anticipate(self, state: int, random_bits: np.uint64) -> None:
+    def prefetch(self, state: int, random_bits: np.uint64) -> None:
         prefetch(self.offsets, state * self.n_actions)
 
     def sample(self, state: int, random_bits: np.uint64, action: int) -> tuple[int, float]:
@@ -96,37 +96,37 @@ class Csr(Outcomes):
 
 
 class TableEnv(Env):
-    outcomes: Outcomes
-    starts: Span  # alias cells
+    sampler: OutcomeSampler
+    starts: Span[int]  # alias cells
     n_starts: int
-    masks: Span  # [state, action], or None
-    per_episode_rng: Const  # each episode has a stream of its own, so that scouts can run it early
+    masks: Mask  # [state, action], or None
+    per_episode_rng: Const  # a stream for each episode, so that it can be played ahead
 
     def reset(self, agent: AgentState, rollout: Rollout) -> int:
         if self.per_episode_rng:
             rollout.stream = restart(agent, rollout.stream if rollout.stream else draw(agent))
-        # With one start and certain outcomes nothing is drawn, so the real env gives the same run.
+        # A deterministic problem draws nothing, so its run equals that in the real env.
         bits = draw(agent) if self.n_starts > 1 else np.uint64(0)
         column, fraction = wide_product(bits, self.n_starts)
         return self.arrive(agent, rollout, _read_cell(self.starts, column, fraction)[0])
 
     def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[int, float, bool]:
-        code, reward = self.outcomes.sample(rollout.env_state, rollout.random_bits, action)
+        code, reward = self.sampler.sample(rollout.env_state, rollout.random_bits, action)
         return self.arrive(agent, rollout, code ^ (code >> 63)), reward, code < 0
 
     def arrive(self, agent: AgentState, rollout: Rollout, state: int) -> int:
-        rollout.env_state, rollout.random_bits = state, self.outcomes.draw_bits(agent)
-        if self.outcomes.far:
-            self.outcomes.anticipate(state, rollout.random_bits)
+        rollout.env_state, rollout.random_bits = state, self.sampler.draw_bits(agent)
+        if self.sampler.far:
+            self.sampler.prefetch(state, rollout.random_bits)
         return state
 
-    def mask(self, rollout: Rollout) -> Span:
+    def mask(self, rollout: Rollout) -> Mask:
         return window(
-            self.masks, rollout.env_state * self.outcomes.n_actions, self.outcomes.n_actions
+            self.masks, rollout.env_state * self.sampler.n_actions, self.sampler.n_actions
         )
 
 
 @rule
-def _read_cell(cells: Span, index: int, fraction: np.uint64) -> tuple[int, int]:
+def _read_cell(cells: Span[int], index: int, fraction: np.uint64) -> tuple[int, int]:
     side = int(np.uint32(fraction >> np.uint64(32)) >= np.uint32(cells[3 * index]))
     return cells[3 * index + 1 + side], side

@@ -1,19 +1,26 @@
-"""Large functions that are compiled once and called through a pointer, where rules are inlined.
+"""Calls through a pointer: to users' code, and to *routines*.
 
+A routine is a large function that is compiled once, where a rule is inlined into each caller.
 One copy of the network code then serves every shape, algorithm, env and interface.
 """
 
+import contextlib
 import functools
+from collections.abc import Hashable
 from typing import Any
 
+import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastrl._core.jit.compiler import compiled, inner_address
+from fastrl._core.jit.generator import as_current_record
+from fastrl._core.jit.spans import INT
 
 
-def entry_of(result: Any) -> int:
+def routine_address(result: Any) -> int:
     """Return the address that `call_routine` takes, for a function that Numba has compiled."""
     assert result.signature.return_type == types.float64
     return inner_address(result)
@@ -22,20 +29,72 @@ def entry_of(result: Any) -> int:
 @functools.cache
 def routine(function: Any, *signature: Any) -> int:
     """Compile a function that returns a float, or load it from disk, and return its address."""
-    return entry_of(compiled(function, signature))
+    return routine_address(compiled(function, signature))
 
 
 @intrinsic
 def call_routine(typing: Any, address: Any, arguments: Any) -> Any:
     """Call a routine with a tuple of exactly its argument types. Its exceptions pass through."""
-    shape = types.float64, tuple(map(types.unliteral, arguments))
+    callee = types.float64(*map(types.unliteral, arguments))
+    return types.float64(types.int64, arguments), _call_emitter(callee, False)
+
+
+def pointer_caller(callee: Any, sets_record: bool = False) -> Any:
+    """Return a `call_routine` for functions of another signature.
+
+    With `sets_record`, the first argument is the thread's current record during the call.
+    """
+
+    @intrinsic
+    def call(typing: Any, address: Any, arguments: Any) -> Any:
+        signature = callee.return_type(types.int64, types.Tuple(callee.args))
+        return signature, _call_emitter(callee, sets_record)
+
+    return call
+
+
+def _call_emitter(callee: Any, sets_record: bool) -> Any:
+    """Calls use Numba's own convention, which unlike C's carries exceptions back."""
+    shape = callee.return_type, callee.args
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         convention, given = context.call_conv, cgutils.unpack_tuple(builder, values[1])
         function = builder.inttoptr(values[0], convention.get_function_type(*shape).as_pointer())
-        status, result = convention.call_function(builder, function, *shape, given)
+        with as_current_record(builder, given[0]) if sets_record else contextlib.nullcontext():
+            status, result = convention.call_function(builder, function, *shape, given)
         with cgutils.if_unlikely(builder, status.is_error):
             convention.return_status_propagate(builder, status)
         return result
 
-    return types.float64(types.int64, arguments), emit
+    return emit
+
+
+@intrinsic
+def call_c(typing: Any, address: Any, first: Any, second: Any) -> Any:
+    """Call a C function of two words that returns a double."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [INT, INT])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+
+    return types.float64(types.int64, types.int64, types.int64), emit
+
+
+def compile_adapter(function: Any, signature: Any, **options: Any) -> Any:
+    """Compile a wrapper of a user's code, to be called through a pointer. It is never cached."""
+    jit = numba.njit(signature, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    return jit(function).overloads[signature.args]
+
+
+def resolve_call(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, Hashable] | None:
+    """Compile an `@njit` function for these types. Return its result's type and a key to its code.
+
+    Return None if the function declares its signatures, and none of them fits.
+    """
+    found = function.typingctx.resolve_function_type(types.Dispatcher(function), arguments, {})
+    return None if found is None else (found.return_type, function.overloads[found.args].library)
+
+
+def enters_python(result: Any) -> bool:
+    """Say whether freshly compiled code, or any that is linked into it, takes the GIL."""
+    return "@numba_gil_ensure(" in result.library.get_llvm_str()

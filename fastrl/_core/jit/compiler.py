@@ -34,6 +34,11 @@ def rule(function: Function) -> Function:
     return function
 
 
+def called_as(implementation: Any) -> Callable[[Function], Function]:
+    """Replace a declaration by an intrinsic, so that mypy checks calls against the declaration."""
+    return lambda declaration: implementation
+
+
 def kernel(function: Function) -> Function:
     """Mark an entry from Python: GIL-free, compiled on first use for its argument types, cached."""
     entries: dict[tuple[Any, ...], Callable[..., Any]] = {}
@@ -42,7 +47,7 @@ def kernel(function: Function) -> Function:
     def call(*arguments: Any) -> Any:
         signature = tuple(map(numba.typeof, arguments))
         if signature not in entries:
-            entries[signature] = compiled(function, signature).entry_point
+            entries[signature] = python_entry(function, signature)
         return entries[signature](*arguments)
 
     return call  # type: ignore[return-value]
@@ -69,6 +74,11 @@ def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
             dispatcher._cache = Cache(clone, build)
     dispatcher.compile(signature)
     return dispatcher.overloads[signature]
+
+
+def python_entry(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    """Return one specialisation as a Python callable, which does not check its arguments' types."""
+    return compiled(function, signature).entry_point
 
 
 @functools.cache

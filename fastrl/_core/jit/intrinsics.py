@@ -24,7 +24,7 @@ def mul_no_fma(typing: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Choose without a branch, for a condition that is a matter of chance."""
+    """Choose without a branch, for a condition that the CPU cannot predict."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         choice = builder.select(*values)
@@ -37,7 +37,7 @@ def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def blend(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """`select` for floats, among which x86 selects without a branch only in vectors."""
+    """`select` for floats. x86 has a branch-free choice of floats only for vectors."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if on_gpu(context) or "+sse4.1" not in context.codegen().magic_tuple()[2]:
@@ -165,7 +165,7 @@ def is_gpu(typing: Any) -> Any:
 
 
 @intrinsic
-def entry_of(typing: Any, constant: Any, index: Any) -> Any:
+def read_constant(typing: Any, constant: Any, index: Any) -> Any:
     """Read a global array of small unsigned integers, without the test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -173,6 +173,27 @@ def entry_of(typing: Any, constant: Any, index: Any) -> Any:
         return builder.zext(builder.load(builder.gep(data, [values[1]])), INT)
 
     return types.int64(constant, types.int64), emit
+
+
+@intrinsic
+def as_pointer(typing: Any, address: Any) -> Any:
+    """Return an address as the pointer that `numba.carray` takes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def stack_bytes(typing: Any, n_bytes: Any) -> Any:
+    """Return bytes on the stack, as allocating an array would take a tenth of a small update."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = cgutils.alloca_once(builder, INT, n_bytes.literal_value // 8 + 1)
+        return builder.bitcast(words, cgutils.voidptr_t)
+
+    return types.voidptr(n_bytes), emit
 
 
 def _has_fast_deposit(context: Any) -> bool:

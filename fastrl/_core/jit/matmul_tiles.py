@@ -14,10 +14,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastrl._core.jit.fast_math import emit_multiply_add
-from fastrl._core.jit.spans import INT, unpack
+from fastrl._core.jit.spans import INT, shuffle, unpack
 
 VECTOR_BYTES = 32
-STRIP = 64  # columns
 BLOCK = 8  # numbers on the side of a square that is transposed in registers
 
 # For each height of tile, its widths in vectors. The widest keeps 8 to 12 sums in registers, enough
@@ -43,19 +42,19 @@ class _Matrix:
         rest.data = builder.gep(builder.gep(self.data, [along]), [down])
         return rest
 
-    def load(self, row: Any, column: Any, lanes: int) -> Any:
-        return self.builder.load(self._vector(row, column, lanes), align=self.itemsize)
+    def load(self, row: Any, column: Any, size: int) -> Any:
+        return self.builder.load(self._vector(row, column, size), align=self.itemsize)
 
-    def spread(self, row: Any, column: Any, lanes: int) -> Any:
-        """Return one number in every lane."""
+    def broadcast(self, row: Any, column: Any, size: int) -> Any:
+        """Return one number in every element of a vector."""
         single = self.load(row, column, 1)
-        return _shuffle(self.builder, single, single, [0] * lanes)
+        return shuffle(self.builder, single, single, [0] * size)
 
     def store(self, row: Any, column: Any, vector: Any) -> None:
         self.builder.store(vector, self._vector(row, column, vector.type.count), self.itemsize)
 
-    def _vector(self, row: Any, column: Any, lanes: int) -> Any:
-        kind = ir.VectorType(self.number, lanes).as_pointer()
+    def _vector(self, row: Any, column: Any, size: int) -> Any:
+        kind = ir.VectorType(self.number, size).as_pointer()
         return self.builder.bitcast(self.moved(row, column).data, kind)
 
 
@@ -63,16 +62,11 @@ def _matrices(context: Any, builder: Any, signature: Any, values: Any) -> list[_
     return [_Matrix(context, builder, *each) for each in zip(signature.args, values, strict=False)]
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
-    order = ir.VectorType(cgutils.int32_t, len(lanes))(list(map(cgutils.int32_t, lanes)))
-    return builder.shuffle_vector(first, second, order)
-
-
 def _exchange(builder: Any, first: Any, second: Any, bit: int) -> tuple[Any, Any]:
-    """Swap the lanes of `first` whose number has this bit for those of `second` that lack it."""
-    low = [BLOCK + lane - bit if lane & bit else lane for lane in range(BLOCK)]
-    high = [lane + bit for lane in low]
-    return _shuffle(builder, first, second, low), _shuffle(builder, first, second, high)
+    """Swap `first`'s elements whose position has this bit for `second`'s that lack it."""
+    low = [BLOCK + at - bit if at & bit else at for at in range(BLOCK)]
+    high = [at + bit for at in low]
+    return shuffle(builder, first, second, low), shuffle(builder, first, second, high)
 
 
 def _covered(builder: Any, start: Any, stop: Any, step: int) -> Any:
@@ -118,18 +112,18 @@ def add_product(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: 
         n_rows, n_columns, depth = cgutils.unpack_tuple(builder, values[4])
 
         def tile(top: Any, first: Any, rows: range, columns: range) -> None:
-            lanes, cells = columns.step, [(row, column) for row in rows for column in columns]
+            size, cells = columns.step, [(row, column) for row in rows for column in columns]
 
             def terms(inner: Any) -> list[Any]:
                 across, down = right.moved(inner, first), left.moved(top, inner)
-                factors = [across.load(0, column, lanes) for column in columns]
-                spreads = [down.spread(row, 0, lanes) for row in rows]
-                return [(spread, factor) for spread in spreads for factor in factors]
+                factors = [across.load(0, column, size) for column in columns]
+                broadcasts = [down.broadcast(row, 0, size) for row in rows]
+                return [(broadcast, factor) for broadcast in broadcasts for factor in factors]
 
             def four_terms(inner: Any) -> list[Any]:
                 return [pair for n in range(4) for pair in terms(builder.add(inner, INT(n)))]
 
-            sums, done = [base.moved(top, first).load(*cell, lanes) for cell in cells], INT(0)
+            sums, done = [base.moved(top, first).load(*cell, size) for cell in cells], INT(0)
             if len(cells) <= 2:  # too few to hide the wait, so each is split in four
                 done, count = _covered(builder, done, depth, 4), len(cells)
                 parts = sums + [sums[0].type(None)] * 3 * count
@@ -166,43 +160,16 @@ def add_outer(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: An
         def strip(first: Any, columns: range) -> None:
             factors = [right.moved(0, first).load(0, column, columns.step) for column in columns]
             with cgutils.for_range(builder, n_rows) as row:
-                spread = left.spread(row.index, 0, columns.step)
+                broadcast = left.broadcast(row.index, 0, columns.step)
                 for column, factor in zip(columns, factors, strict=True):
                     start = base.moved(row.index, first).load(0, column, columns.step)
-                    total = emit_multiply_add(builder, spread, factor, start)
+                    total = emit_multiply_add(builder, broadcast, factor, start)
                     out.moved(row.index, first).store(0, column, total)
 
         _strips(out, n_columns, _TILES[1], strip)
         return context.get_dummy_value()
 
     return types.none(out, base, left, right, shape), emit
-
-
-@intrinsic
-def add_chosen(typing: Any, out: Any, base: Any, left: Any, right: Any, chosen: Any) -> Any:
-    """`add_product` for one row of `STRIP` columns, over the inner indices set in `chosen`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        out, base, left, right = _matrices(context, builder, signature, values[:4])
-        lanes = VECTOR_BYTES // out.itemsize
-        columns = range(0, STRIP, lanes)
-        sums = [cgutils.alloca_once_value(builder, base.load(0, each, lanes)) for each in columns]
-        rest = cgutils.alloca_once_value(builder, values[4])
-        with cgutils.for_range(builder, builder.ctpop(values[4])):
-            bits = builder.load(rest)
-            inner = builder.cttz(bits, cgutils.true_bit)
-            builder.store(builder.and_(bits, builder.sub(bits, INT(1))), rest)
-            spread, across = left.spread(0, inner, lanes), right.moved(inner, 0)
-            for column, total in zip(columns, sums, strict=True):
-                factor = across.load(0, column, lanes)
-                builder.store(
-                    emit_multiply_add(builder, spread, factor, builder.load(total)), total
-                )
-        for column, total in zip(columns, sums, strict=True):
-            out.store(0, column, builder.load(total))
-        return context.get_dummy_value()
-
-    return types.none(out, base, left, right, types.int64), emit
 
 
 @intrinsic

@@ -74,7 +74,7 @@ class Part:
 
 
 def outlive(part: Part) -> None:
-    """Keep a part's words readable after its death, as zeros, so that its spans are empty.
+    """Keep a part's words readable after it is freed, as zeros, so that its spans are empty.
 
     Numba's typed containers keep the address and not the part, so the address is never reused.
     The part gets a page of its own, which takes no memory once it is given back.

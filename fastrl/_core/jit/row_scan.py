@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrl._core.jit.spans import INT, element, on_gpu, unpack
+from fastrl._core.jit.spans import INT, element, on_gpu, shuffle, unpack
 
 # Rows of `shortest` to 2 × `shortest` - 1 elements take the width given for each element size.
 # Short rows stay within 16 bytes, because wider shuffles take several times as long.
@@ -62,7 +62,8 @@ class _Row:
                 divides = cgutils.is_null(builder, builder.srem(self.size, INT(width)))
                 tier(builder.and_(whole, divides), width)
         else:
-            size, self.size = self.size, INT(2)  # a pair's two ends are one, which saves a tenth
+            # Two actions are a case of their own: one load covers them, which saves a tenth.
+            size, self.size = self.size, INT(2)
             tier(builder.icmp_signed("==", size, self.size), 1 if self.spans[0][0].spaced else 2, 2)
             self.size = size
             for shortest, widths in _TIERS.items():
@@ -79,7 +80,7 @@ class _Row:
         return result
 
     def maximum(self, width: int, ceiling: Any = None) -> Any:
-        """Return the greatest legal value, below the `ceiling` if there is one, in every lane."""
+        """Return the greatest legal value, below the `ceiling` if there is one, as a vector."""
         builder = self.builder
 
         def greater(left: Any, right: Any) -> Any:
@@ -96,12 +97,12 @@ class _Row:
 
         best, step = self.fold(width, read, greater), width
         while step := step // 2:
-            best = greater(best, self.shuffle(best, [lane ^ step for lane in range(width)]))
-        # A GPU's lanes are separate registers, each with instructions of its own.
+            best = greater(best, shuffle(builder, best, best, [at ^ step for at in range(width)]))
+        # On a GPU each element has its own instructions, so compute only the first.
         return self.repeat(self.first(best), width) if on_gpu(self.context) else best
 
     def reaching(self, floor: Any) -> Any:
-        """NaN is below nothing and nothing is below NaN, so a maximum always gives some bit."""
+        """Return a bit for each legal value not below `floor`. NaN counts, so some bit is set."""
         builder, width = self.builder, floor.type.count
 
         def read(start: Any) -> Any:
@@ -141,23 +142,21 @@ class _Row:
         return vectors[0], self.builder.icmp_unsigned("!=", vectors[1], vectors[1].type(None))
 
     def bits(self, flags: Any, start: Any) -> Any:
-        builder, lanes = self.builder, range(flags.type.count)
+        builder, positions = self.builder, range(flags.type.count)
         if on_gpu(self.context):
-            each = (builder.extract_element(flags, INT(lane)) for lane in lanes)
+            each = (builder.extract_element(flags, INT(at)) for at in positions)
             bits = (builder.select(flag, INT(1 << n), INT(0)) for n, flag in enumerate(each))
             return builder.shl(functools.reduce(builder.or_, bits), start)
-        return builder.shl(builder.zext(builder.bitcast(flags, ir.IntType(len(lanes))), INT), start)
+        return builder.shl(
+            builder.zext(builder.bitcast(flags, ir.IntType(len(positions))), INT), start
+        )
 
     def first(self, vector: Any) -> Any:
         return self.builder.extract_element(vector, INT(0))
 
-    def shuffle(self, vector: Any, lanes: Any) -> Any:
-        order = ir.VectorType(cgutils.int32_t, len(lanes))(list(map(cgutils.int32_t, lanes)))
-        return self.builder.shuffle_vector(vector, vector, order)
-
     def repeat(self, value: Any, width: int) -> Any:
         single = self.builder.insert_element(ir.VectorType(value.type, 1)(None), value, INT(0))
-        return self.shuffle(single, [0] * width)
+        return shuffle(self.builder, single, single, [0] * width)
 
 
 @intrinsic
@@ -211,7 +210,7 @@ def nan_bits(typing: Any, row: Any, mask: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         reader = _Row(context, builder, zip(signature.args, values, strict=True))
 
-        def lanes(width: int) -> Any:
+        def nan_flags(width: int) -> Any:
             def read(start: Any) -> Any:
                 numbers, legal = reader.read(start, width)
                 found = builder.fcmp_unordered("uno", numbers, numbers)
@@ -219,7 +218,7 @@ def nan_bits(typing: Any, row: Any, mask: Any) -> Any:
 
             return reader.bits(reader.fold(width, read, builder.or_), INT(0))
 
-        return reader.run(lanes)
+        return reader.run(nan_flags)
 
     return types.int64(row, mask), emit
 

@@ -5,7 +5,7 @@ neither, and is bounds-checked only under `NUMBA_BOUNDSCHECK=1`.
 """
 
 import operator
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numba
 from llvmlite import ir
@@ -14,11 +14,24 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fastrl._core.jit.compiler import rule
+from fastrl._core.jit.compiler import called_as, rule
 
-Span = Any
-"""Supports `len`, and reading and writing by an index from 0. Records, of whole 8-byte words,
-are read by reference."""
+Element = TypeVar("Element")
+
+
+class Span(Protocol[Element]):
+    """Elements by an index from 0. A part is given a C-contiguous array, which it sees as flat.
+
+    Records, which must be whole 8-byte words, are read by reference.
+    """
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Element: ...
+    def __setitem__(self, index: int, value: Element, /) -> None: ...
+
+
+Mask = Span[int] | None  # nonzero where an action is legal; None if all are
+SpanOrNone = TypeVar("SpanOrNone", bound=Span[Any] | None)
 
 INT = ir.IntType(64)
 
@@ -122,9 +135,7 @@ def _length(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @intrinsic
-def window(typing: Any, span: Any, start: Any, count: Any) -> Any:
-    """Return `count` elements from `start`. Every window of None is None, as for an absent mask."""
-
+def _window(typing: Any, span: Any, start: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if span == types.none:
             return values[0]
@@ -133,6 +144,12 @@ def window(typing: Any, span: Any, start: Any, count: Any) -> Any:
         return pack(builder, first, values[2], unpack(builder, values[0])[2])
 
     return span(span, types.int64, types.int64), emit
+
+
+@called_as(_window)
+def window(span: SpanOrNone, start: int, count: int) -> SpanOrNone:
+    """Return `count` elements from `start`. Every window of None is None, as for an absent mask."""
+    raise NotImplementedError
 
 
 @intrinsic
@@ -146,14 +163,18 @@ def span_at(typing: Any, address: Any, dtype: Any, size: Any, stride: Any) -> An
 
 
 @intrinsic
-def spaced(typing: Any, span: Any, count: Any, stride: Any) -> Any:
-    """Return `count` elements from the start of a span, `stride` apart."""
-
+def _spaced(typing: Any, span: Any, count: Any, stride: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         _check_bounds(context, builder, values[0], INT(0), builder.mul(*values[1:]))
         return pack(builder, unpack(builder, values[0])[0], *values[1:])
 
     return SpanType(span.dtype, spaced=True)(span, types.int64, types.int64), emit
+
+
+@called_as(_spaced)
+def spaced(span: Span[Element], count: int, stride: int) -> Span[Element]:
+    """Return `count` elements from the start of a span, `stride` apart."""
+    raise NotImplementedError
 
 
 @intrinsic
@@ -167,9 +188,7 @@ def address_of(typing: Any, span: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def on_stack(typing: Any, like: Any, count: Any) -> Any:
-    """Return a constant `count` of blank elements that last until the calling function returns."""
-
+def _on_stack(typing: Any, like: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         block = ir.ArrayType(context.get_data_type(like.dtype), count.literal_value)
         with builder.goto_entry_block():
@@ -179,6 +198,12 @@ def on_stack(typing: Any, like: Any, count: Any) -> Any:
 
     if isinstance(count, types.IntegerLiteral):
         return SpanType(like.dtype)(like, count), emit
+
+
+@called_as(_on_stack)
+def on_stack(like: Span[Element], count: int) -> Span[Element]:
+    """Return a constant `count` of blank elements that last until the calling function returns."""
+    raise NotImplementedError
 
 
 @intrinsic
@@ -196,7 +221,7 @@ def prefetch(typing: Any, span: Any, index: Any) -> Any:
 
 
 @rule
-def prefetch_all(span: Span, start: int, count: int, per_line: int) -> None:
+def prefetch_all(span: Span[Any], start: int, count: int, per_line: int) -> None:
     """Start loading `count` elements, of which a cache line holds `per_line` or more."""
     count = count if count < 32 * per_line else 32 * per_line  # by then the hardware follows on
     for offset in range(0, count - 1, per_line):
@@ -209,7 +234,13 @@ def on_gpu(context: Any) -> bool:
     return not isinstance(context, numba.core.cpu.CPUContext)
 
 
+def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    """Emit a vector of the elements at these positions, in two vectors laid end to end."""
+    indices = ir.VectorType(cgutils.int32_t, len(order))(list(map(cgutils.int32_t, order)))
+    return builder.shuffle_vector(first, second, indices)
+
+
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    """Emit a call of an LLVM intrinsic."""
+    """Emit a call of an LLVM intrinsic or a C function, by name."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)

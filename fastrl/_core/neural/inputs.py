@@ -1,29 +1,46 @@
 """From an observation to its numbers, and from those to a network's inputs."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastrl._core.agent_state import AgentState
-from fastrl._core.entry.handle import Indices, Vectors
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
+from fastrl._core.observations import Indices, Vectors
 
 # One number of an observation. A category becomes `count` inputs, of which one is hot.
 COMPONENT = np.dtype([("low", np.float64), ("count", np.int64), ("is_category", np.int64)])
 # For the rewards, `variance` is taken about zero. Only they use `endings`, a count of episodes.
 MOMENTS = np.dtype([(name, np.float64) for name in ("mean", "variance", "scale", "endings")])
 LARGEST_NUMBER = float(np.finfo(np.float32).max)
-_REACH = 10.0  # deviations; a number that has hardly varied so far must not swamp the rest
+_CLIP = 10.0  # deviations; a number that has hardly varied so far must not swamp the rest
+
+
+class Component(Protocol):
+    """One `COMPONENT` record."""
+
+    low: float
+    count: int
+    is_category: int
+
+
+class Moments(Protocol):
+    """One `MOMENTS` record."""
+
+    mean: float
+    variance: float
+    scale: float
+    endings: float
 
 
 class FiniteInputs(Indices):
     """Observations of a finite space, each given as the row that numbers it."""
 
-    components: Span
+    components: Span[Component]
 
     def n_numbers(self) -> int:
         return len(self.components)
@@ -31,7 +48,7 @@ class FiniteInputs(Indices):
     def is_category(self, index: int) -> bool:
         return self.components[index].is_category != 0
 
-    def unpack(self, observation: Any, numbers: Span) -> None:
+    def unpack(self, observation: Any, numbers: Span[float]) -> None:
         for index in range(len(numbers) - 1, 0, -1):
             component = self.components[index]
             numbers[index] = component.low + observation % component.count
@@ -40,7 +57,7 @@ class FiniteInputs(Indices):
 
 
 class Numbers(Vectors):
-    components: Span
+    components: Span[Component]
     has_categories: Const
 
     def n_numbers(self) -> int:
@@ -59,7 +76,7 @@ class Numbers(Vectors):
                 valid &= 0 <= digit < component.count and digit == int(digit)
         return valid
 
-    def unpack(self, observation: Any, numbers: Span) -> None:
+    def unpack(self, observation: Any, numbers: Span[float]) -> None:
         for index in range(self.n_inputs):
             numbers[index] = observation[index]
 
@@ -72,19 +89,19 @@ class Inputs(Part):
     def n_numbers(self) -> int:
         return self.observations.n_numbers()
 
-    def present(self, agent: int, numbers: Span, inputs: Span) -> None:
+    def write_inputs(self, agent: int, numbers: Span[float], inputs: Span[float]) -> None:
         """Write a network's inputs."""
-        place = 0
+        position = 0
         for index in range(self.n_numbers()):
             if self.observations.is_category(index):
                 component = self.observations.components[index]
                 hot = np.int32(numbers[index] - component.low)
                 for digit in range(component.count):
-                    inputs[place + digit] = np.int32(digit) == hot
-                place += component.count
+                    inputs[position + digit] = np.int32(digit) == hot
+                position += component.count
             else:
-                inputs[place] = self.scaled(agent, index, numbers[index])
-                place += 1
+                inputs[position] = self.scaled(agent, index, numbers[index])
+                position += 1
 
     def scaled(self, agent: int, index: int, number: float) -> float:
         return number
@@ -92,8 +109,8 @@ class Inputs(Part):
     def reward_scale(self, agent: int) -> float:
         return 1.0
 
-    def note(
-        self, agent: AgentState, count: int, numbers: Span, reward: float, ended: bool
+    def update_moments(
+        self, agent: AgentState, count: int, numbers: Span[float], reward: float, ended: bool
     ) -> None:
         """Take in the state and the reward of transition number `count`, from 1."""
 
@@ -105,22 +122,22 @@ class ScaledInputs(Inputs):
     ends. Values then stay within √h, where a tanh network can reach them without saturating.
     """
 
-    moments: Span  # [agent, number, then the reward]
+    moments: Span[Moments]  # [agent, number, then the reward]
 
-    def own(self, agent: int) -> Span:
+    def own(self, agent: int) -> Span[Moments]:
         return window(self.moments, agent * (self.n_numbers() + 1), self.n_numbers() + 1)
 
     def scaled(self, agent: int, index: int, number: float) -> float:
         moments = self.own(agent)[index]
         value = (number - moments.mean) * moments.scale
-        value = _REACH if value > _REACH else value
-        return -_REACH if value < -_REACH else value
+        value = _CLIP if value > _CLIP else value
+        return -_CLIP if value < -_CLIP else value
 
     def reward_scale(self, agent: int) -> float:
         return self.own(agent)[self.n_numbers()].scale
 
-    def note(
-        self, agent: AgentState, count: int, numbers: Span, reward: float, ended: bool
+    def update_moments(
+        self, agent: AgentState, count: int, numbers: Span[float], reward: float, ended: bool
     ) -> None:
         share, own = 1.0 / count, self.own(agent.index)
         for index in range(len(numbers)):  # by Welford's method

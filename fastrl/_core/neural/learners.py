@@ -9,20 +9,20 @@ from typing import Any
 
 import numba
 
-from fastrl._core.agent_state import AGENT_STATE, AgentState, Fault
+from fastrl._core.agent_state import AGENT_STATE, AgentState, Fault, ScheduleState
 from fastrl._core.choice import epsilon_greedy, explores, greedy, is_legal
 from fastrl._core.jit.calls import call_routine, routine
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.row_scan import row_max
-from fastrl._core.jit.spans import Span, address_of, window
+from fastrl._core.jit.spans import Mask, Span, address_of, window
 from fastrl._core.learner import Learner
 from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs, ScaledInputs
 from fastrl._core.neural.network import Network
 from fastrl._core.neural.replay_buffer import ReplayBuffer, copy_mask
 from fastrl._core.random import below, draw, uniform
-from fastrl._core.schedules import Constant
+from fastrl._core.schedules import Schedule
 
 _AGENT_STATE = numba.from_dtype(AGENT_STATE)
 
@@ -31,13 +31,13 @@ class ObservationBuffer(Learner):
     """Holds two observations for each lane. A `state` says which; the other may be overwritten."""
 
     inputs: Inputs
-    obs_buffer: Span  # [lane, state, `buffer_stride`]
+    obs_buffer: Span[float]  # [lane, state, `buffer_stride`]
     buffer_stride: int
 
     def lane(self, agent: AgentState) -> int:
         return agent.lane
 
-    def observation(self, agent: AgentState, state: int) -> Span:
+    def observation(self, agent: AgentState, state: int) -> Span[float]:
         start = (2 * self.lane(agent) + state) * self.buffer_stride
         return window(self.obs_buffer, start, self.inputs.n_numbers())
 
@@ -48,9 +48,9 @@ class ObservationBuffer(Learner):
             self.inputs.observations.unpack(observation, self.observation(agent, 1 - agent.state))
         return 1 - agent.state
 
-    def outputs(self, agent: AgentState, network: Network, state: int) -> Span:
+    def outputs(self, agent: AgentState, network: Network, state: int) -> Span[float]:
         """Return a network's outputs for a state, or zeros and a fault if they are not finite."""
-        self.inputs.present(
+        self.inputs.write_inputs(
             agent.index, self.observation(agent, state), network.input(agent.index, 0)
         )
         network.forward(agent.index, 1)
@@ -69,36 +69,36 @@ class GreedyOnNetwork(ObservationBuffer):
     def lane(self, agent: AgentState) -> int:
         return agent.index  # it acts on each observation at once, so lanes can share
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         return greedy(self.outputs(agent, self.network, state), mask)
 
 
 class Neural(ObservationBuffer):
-    """An algorithm says how to `choose`, what to `look_ahead` to, and when to `fit` what."""
+    """An algorithm says how to `choose`, how to `complete_transition`, and when to `fit`."""
 
     experience: ReplayBuffer
     critic: Network
-    alpha: Constant
-    exploration: Constant
-    batch: Span  # [agent, `batch_stride`]: the slots to fit
+    alpha: Schedule
+    exploration: Schedule
+    batch: Span[int]  # [agent, `batch_stride`]: the slots to fit
     batch_size: int
     batch_stride: int
 
-    def choose(self, agent: AgentState, state: int, mask: Span) -> int:
+    def choose(self, agent: AgentState, state: int, mask: Mask) -> int:
         """Draw a legal action: ε-greedily, unless an algorithm has its own policy."""
         epsilon, bits = self.exploration.value(agent, agent.exploration, 0, 0), draw(agent)
-        values = self.critic.output(agent.index, 0)  # stale, which exploring does not mind
+        values = self.critic.output(agent.index, 0)  # stale, but exploring ignores the values
         if not explores(epsilon, bits):
             values = self.outputs(agent, self.critic, state)
         return epsilon_greedy(values, mask, epsilon, bits)
 
-    def look_ahead(
-        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Span
+    def complete_transition(
+        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Mask
     ) -> None:
         """Add to a new transition what its target will need."""
         raise NotImplementedError
 
-    def next_value(self, slot: int, values: Span) -> float:
+    def next_value(self, slot: int, values: Span[float]) -> float:
         """Return the estimate that the target bootstraps from, given the next state's values."""
         raise NotImplementedError
 
@@ -110,7 +110,7 @@ class Neural(ObservationBuffer):
         """Make a round of updates, for `learn` to call as the routine of `with_trainer`."""
         raise NotImplementedError
 
-    def slots(self, agent: AgentState) -> Span:
+    def slots(self, agent: AgentState) -> Span[int]:
         return window(self.batch, agent.index * self.batch_stride, self.batch_size)
 
     def fit(self, agent: AgentState) -> None:
@@ -120,7 +120,7 @@ class Neural(ObservationBuffer):
         for after in range(2):
             for row in range(size):
                 numbers = experience.state(slots[row], after)
-                self.inputs.present(
+                self.inputs.write_inputs(
                     agent_index, numbers, critic.input(agent_index, after * size + row)
                 )
         critic.forward_pairs(agent_index, size)
@@ -135,7 +135,7 @@ class Neural(ObservationBuffer):
         if not critic.improve(agent_index, size, self.alpha.value(agent, agent.alpha, 0, 0)):
             agent.fault = Fault.NOT_FINITE.value
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         agent.state, agent.action = state, self.choose(agent, state, mask)
         return agent.action
 
@@ -146,19 +146,21 @@ class Neural(ObservationBuffer):
         reward: float,
         terminated: bool,
         truncated: bool,
-        mask: Span,
+        mask: Mask,
     ) -> None:
         if unlikely(abs(reward) > LARGEST_NUMBER):
             agent.fault = Fault.NOT_FINITE.value
         if unlikely(agent.fault != 0):
             return
         before, after = self.observation(agent, agent.state), self.observation(agent, state)
-        slot = self.experience.draft(agent.index, before, agent.action, reward, after, terminated)
-        self.look_ahead(agent, slot, state, terminated, mask)
+        slot = self.experience.write_next(
+            agent.index, before, agent.action, reward, after, terminated
+        )
+        self.complete_transition(agent, slot, state, terminated, mask)
         if unlikely(agent.fault != 0):
             return
         count = self.experience.add(agent.index)
-        self.inputs.note(agent, count, before, reward, terminated | truncated)
+        self.inputs.update_moments(agent, count, before, reward, terminated | truncated)
         self.learn(agent, count)
         agent.steps += 1
         agent.episodes += terminated | truncated
@@ -176,12 +178,12 @@ class DQN(Neural):
     update_every: int
     trainer: int = 0
 
-    def look_ahead(
-        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Span
+    def complete_transition(
+        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Mask
     ) -> None:
         copy_mask(mask, self.experience.mask(slot))
 
-    def next_value(self, slot: int, values: Span) -> float:
+    def next_value(self, slot: int, values: Span[float]) -> float:
         return row_max(values, self.experience.mask(slot))
 
     def learn(self, agent: AgentState, count: int) -> None:
@@ -192,20 +194,20 @@ class DQN(Neural):
         slots, held = self.slots(agent), min(count, self.experience.capacity)
         for row in range(len(slots)):
             slots[row] = agent.index * self.experience.capacity + below(agent, held)
-            self.experience.fetch(slots[row])
+            self.experience.prefetch(slots[row])
         self.fit(agent)
 
 
 class Sarsa(Neural):
     """Section 10.1: the value of the action that is taken next, on fresh transitions only."""
 
-    def look_ahead(
-        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Span
+    def complete_transition(
+        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Mask
     ) -> None:
-        self.commit(agent, slot, state, terminated, mask)
+        self.draw_next_action(agent, slot, state, terminated, mask)
 
-    def commit(
-        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Span
+    def draw_next_action(
+        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Mask
     ) -> None:
         """Draw the next action now, for the target. `act` will return it."""
         agent.has_next_action = not terminated
@@ -214,7 +216,7 @@ class Sarsa(Neural):
             agent.has_next_action = not agent.fault
             self.experience.actions[2 * slot + 1] = agent.action
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         kept = agent.has_next_action and is_legal(mask, agent.action)
         if kept and state != agent.state:
             for index in range(self.inputs.n_numbers()):
@@ -224,7 +226,7 @@ class Sarsa(Neural):
             agent.state, agent.action = state, self.choose(agent, state, mask)
         return agent.action
 
-    def next_value(self, slot: int, values: Span) -> float:
+    def next_value(self, slot: int, values: Span[float]) -> float:
         return values[self.experience.actions[2 * slot + 1]]
 
     def learn(self, agent: AgentState, count: int) -> None:
@@ -243,9 +245,9 @@ class SarsaOfPolicy(Sarsa):
 
     policy: int
     context: int
-    refused: Span  # a flag, then the action that was not legal
+    refused: Span[float]  # a flag, then the action that was not legal
 
-    def choose(self, agent: AgentState, state: int, mask: Span) -> int:
+    def choose(self, agent: AgentState, state: int, mask: Mask) -> int:
         if not agent.fault:
             answer = call_routine(
                 self.policy, (self.context, address_of(self.observation(agent, state)))
@@ -267,32 +269,32 @@ class ActorCritic(Sarsa):
 
     inputs: ScaledInputs
     actor: Network
-    actor_alpha: Constant
-    actor_alphas: Span  # [agent], for `actor_alpha`
-    masks: Span  # [lane, `mask_stride`], of the state in which the last action was chosen
+    actor_alpha: Schedule
+    actor_alphas: Span[ScheduleState]  # [agent], for `actor_alpha`
+    masks: Span[int]  # [lane, `mask_stride`], of the state in which the last action was chosen
     mask_stride: int
     trainer: int = 0
 
-    def last_mask(self, agent: AgentState) -> Span:
+    def last_mask(self, agent: AgentState) -> Span[int]:
         return window(self.masks, agent.lane * self.mask_stride, self.experience.n_actions)
 
-    def choose(self, agent: AgentState, state: int, mask: Span) -> int:
-        legal, chances = self.last_mask(agent), self.actor.grad(agent.index, 0)
+    def choose(self, agent: AgentState, state: int, mask: Mask) -> int:
+        legal, probabilities = self.last_mask(agent), self.actor.grad(agent.index, 0)
         copy_mask(mask, legal)
-        _softmax(self.outputs(agent, self.actor, state), legal, chances)
-        mark, action = uniform(agent), 0
-        for index in range(len(chances)):
+        _softmax(self.outputs(agent, self.actor, state), legal, probabilities)
+        threshold, action = uniform(agent), 0
+        for index in range(len(probabilities)):
             no_vectorize()
-            if mark >= 0.0 and chances[index] > 0.0:
+            if threshold >= 0.0 and probabilities[index] > 0.0:
                 action = index
-            mark -= chances[index]
+            threshold -= probabilities[index]
         return action
 
-    def look_ahead(
-        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Span
+    def complete_transition(
+        self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Mask
     ) -> None:
         copy_mask(self.last_mask(agent), self.experience.mask(slot))
-        self.commit(agent, slot, state, terminated, mask)
+        self.draw_next_action(agent, slot, state, terminated, mask)
 
     def learn(self, agent: AgentState, count: int) -> None:
         if count % self.batch_size == 0:
@@ -312,7 +314,7 @@ class ActorCritic(Sarsa):
         )
         for row in range(size):
             numbers = self.experience.state(agent_index * size + row, 0)
-            self.inputs.present(agent_index, numbers, actor.input(agent_index, row))
+            self.inputs.write_inputs(agent_index, numbers, actor.input(agent_index, row))
         inputs, copy = actor.inputs(agent_index, 0, size), critic.inputs(agent_index, 0, size)
         for index in range(len(inputs)):
             copy[index] = inputs[index]
@@ -342,7 +344,7 @@ class ActorCritic(Sarsa):
 
 
 def with_trainer(learner: DQN | ActorCritic) -> Learner:
-    """Compile a learner's updates apart, once for every env and interface."""
+    """Compile a learner's updates as a routine, once for every env and interface."""
     address = routine(_train, learner._numba_type_, _AGENT_STATE, numba.int64)
     return dataclasses.replace(learner, trainer=address)
 
@@ -353,12 +355,12 @@ def _train(learner: Neural, agent: AgentState, count: int) -> float:
 
 
 @rule
-def _softmax(logits: Span, mask: Span, chances: Span) -> None:
+def _softmax(logits: Span[float], mask: Span[int], probabilities: Span[float]) -> None:
     best, total = row_max(logits, mask), 0.0
     for action in range(len(logits)):
         no_vectorize()
-        chances[action] = math.exp(logits[action] - best) if mask[action] else 0.0
-        total += chances[action]
+        probabilities[action] = math.exp(logits[action] - best) if mask[action] else 0.0
+        total += probabilities[action]
     for action in range(len(logits)):
         no_vectorize()
-        chances[action] /= total
+        probabilities[action] /= total

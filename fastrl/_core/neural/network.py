@@ -5,7 +5,7 @@ to each output, and call `improve`. Shapes are not compiled in, so a new one cos
 """
 
 import math
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from numba import float64, int64
@@ -14,7 +14,7 @@ from fastrl._core.jit.calls import call_routine, routine
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.fast_math import TANH_REACH, short_tanh
 from fastrl._core.jit.intrinsics import rounded_like
-from fastrl._core.jit.matmul import MANY_ROWS, PANEL_SIZE, Products, sum_of_squares
+from fastrl._core.jit.matmul import PANEL_SIZE, Products, sum_of_squares
 from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
@@ -38,19 +38,34 @@ COUNTER_STRIDE = 8  # a cache line for each agent
 _LARGEST_GRADIENT, _LARGEST_STEP = 1e18, 1e9
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 _NEGLIGIBLE = 1e-30  # a moment is dropped here, as subnormal numbers can be very slow
-# Actions differ by far less than states do. This keeps the steps' noise from reordering them.
+# Values differ far less between actions than between states. Scaling the advantages down keeps
+# the noise of gradient steps from changing which action is best.
 _ADVANTAGE_GAIN = 0.1
 _FORWARD, _BACKWARD, _DESCEND = range(3)
 
 
+class Layer(Protocol):
+    """One `LAYER` record."""
+
+    n_inputs: int
+    n_outputs: int
+    weights: int
+    biases: int
+    inputs: int
+    outputs: int
+    grads: int
+
+
 class Network(Part):
     products: Products
-    layers: Span
-    parameters: Span  # [agent, copy, `size`]: its own, Adam's two moments if any, the target's
-    updates: Span  # [agent, `COUNTER_STRIDE`]: how many there have been
-    work: Span  # [agent, `work_size`]: a panel, a gradient if it learns, then rows for each layer
-    constants: Span  # a one, then zeros for the widest layer
-    routines: Span  # filled in by `link`
+    layers: Span[Layer]
+    # [agent, copy, `size`]: its own, Adam's two moments if any, the target's
+    parameters: Span[float]
+    updates: Span[int]  # [agent, `COUNTER_STRIDE`]: how many there have been
+    # [agent, `work_size`]: a panel, a gradient if it learns, then rows for each layer
+    work: Span[float]
+    constants: Span[float]  # a one, then zeros for the widest layer
+    routines: Span[int]  # filled in by `link`
     size: int
     n_copies: int
     work_size: int
@@ -62,16 +77,16 @@ class Network(Part):
     dueling: int  # the last layer has one more output; see `_combine`
     precise: Const  # float64
 
-    def input(self, agent: int, row: int) -> Span:
+    def input(self, agent: int, row: int) -> Span[float]:
         return self.inputs(agent, row, 1)
 
-    def inputs(self, agent: int, row: int, count: int) -> Span:
+    def inputs(self, agent: int, row: int, count: int) -> Span[float]:
         return self.area(agent, self.layers[0].inputs + row * self.n_inputs, count * self.n_inputs)
 
-    def output(self, agent: int, row: int) -> Span:
+    def output(self, agent: int, row: int) -> Span[float]:
         return self.area(agent, self.top().outputs + row * self.top().n_outputs, self.n_outputs)
 
-    def grad(self, agent: int, row: int) -> Span:
+    def grad(self, agent: int, row: int) -> Span[float]:
         return self.area(agent, self.top().grads + row * self.top().n_outputs, self.n_outputs)
 
     def forward(self, agent: int, count: int) -> None:
@@ -93,7 +108,7 @@ class Network(Part):
     def set_td_gradient(
         self, agent: int, row: int, action: int, reward: float, gamma: float, next_value: float
     ) -> float:
-        """Give a row the slope of ½ (q(s, a) − [r + γ v′])², and return the TD error."""
+        """Give a row the gradient of ½ (q(s, a) − [r + γ v′])², and return the TD error."""
         error = td_error(self.output(agent, row)[action], reward, gamma, next_value)
         grad = self.grad(agent, row)
         for index in range(self.n_outputs):
@@ -103,7 +118,7 @@ class Network(Part):
         return error
 
     def improve(self, agent: int, count: int, rate: float) -> bool:
-        """Take a step down the mean loss of `count` rows, unless it diverges. Say if it did."""
+        """Take a step down the mean loss of `count` rows, and return False if it would diverge."""
         return self.improve_in_parts(agent, 0, count, count, rate, 0.0) < math.inf
 
     def improve_in_parts(
@@ -120,19 +135,19 @@ class Network(Part):
         call_routine(self.routines[_DESCEND], (self, agent, done, count, total, rate))
         return bound
 
-    def top(self) -> Any:
+    def top(self) -> Layer:
         return self.layers[len(self.layers) - 1]
 
-    def area(self, agent: int, start: int, count: int) -> Span:
+    def area(self, agent: int, start: int, count: int) -> Span[float]:
         return window(self.work, agent * self.work_size + start, count)
 
-    def copy(self, agent: int, copy: int) -> Span:
+    def copy(self, agent: int, copy: int) -> Span[float]:
         return window(self.parameters, (agent * self.n_copies + copy) * self.size, self.size)
 
-    def zeros(self) -> tuple[Span, int]:
+    def zeros(self) -> tuple[Span[float], int]:
         return window(self.constants, 1, len(self.constants) - 1), 0
 
-    def panel(self, agent: int) -> Span:
+    def panel(self, agent: int) -> Span[float]:
         return self.area(agent, 0, PANEL_SIZE)
 
 
@@ -157,10 +172,7 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
         biases = window(parameters, layer.biases, n_outputs), 0
         shape = count, n_outputs, n_inputs
         out, rows = (outputs, n_outputs), (inputs, n_inputs, 1)
-        if index and network.relu and network.products.can_gate(shape):
-            network.products.gated(out, biases, (inputs, n_inputs), weights, shape, inputs)
-        else:
-            network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
+        network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
             _activate(network, outputs)
         elif network.dueling:
@@ -170,7 +182,7 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
 
 
 def _backward(network: Network, agent: int, count: int, weight: float) -> float:
-    """Carry the outputs' slopes, times `weight`, down the layers. Bound the gradient's norm."""
+    """Carry the outputs' gradients, times `weight`, down the layers. Bound the gradient's norm."""
     width = network.top().n_outputs
     grads = network.area(agent, network.top().grads, count * width)
     if network.dueling:
@@ -192,14 +204,8 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
             weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
             out, left, right = (below, n_inputs), (grads, n_outputs), (weights, n_outputs)
             shape = count, n_inputs, n_outputs
-            products, panel = network.products, network.panel(agent)
-            gated = network.relu and index < len(network.layers) - 1 and count >= MANY_ROWS
-            if gated and products.can_gate(shape) and products.can_flip(n_inputs, n_outputs):
-                flipped = products.flip(weights, n_inputs, n_outputs, panel)
-                gates = network.area(agent, layer.outputs, count * n_outputs)
-                products.gated(out, network.zeros(), left, flipped, shape, gates)
-            else:
-                products.transposed(out, network.zeros(), left, right, shape, panel)
+            panel = network.panel(agent)
+            network.products.transposed(out, network.zeros(), left, right, shape, panel)
             _differentiate(network, inputs, below)
     return math.sqrt(squared_bound)
 
@@ -222,13 +228,7 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
         grads = network.area(agent, layer.grads, count * n_outputs), n_outputs
         base = out if direct or done else network.zeros()
         shape = n_inputs, n_outputs, count
-        products, panel = network.products, network.panel(agent)
-        gated = network.relu and index >= 2 and count >= MANY_ROWS
-        if gated and products.can_gate(shape) and products.can_flip(count, n_inputs):
-            flipped = products.flip(inputs[0], count, n_inputs, panel)
-            products.gated(out, base, flipped, grads, shape, panel)
-        else:
-            products.plain(out, base, inputs, grads, shape, panel)
+        network.products.plain(out, base, inputs, grads, shape, network.panel(agent))
     if done + count == total:
         network.updates[agent * COUNTER_STRIDE] += 1
         if network.adam:
@@ -240,7 +240,7 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
 
 
 @rule
-def _adam(network: Network, agent: int, gradient: Span, rate: float) -> None:
+def _adam(network: Network, agent: int, gradient: Span[float], rate: float) -> None:
     """Kingma and Ba (2015), algorithm 1, with both corrections taken out of the loop."""
     parameters, means, squares = (
         network.copy(agent, 0),
@@ -263,7 +263,7 @@ def _adam(network: Network, agent: int, gradient: Span, rate: float) -> None:
 
 
 @rule
-def _combine(row: Span) -> None:
+def _combine(row: Span[float]) -> None:
     """Turn advantages, and the state's value after them, into action values (Wang et al., 2016)."""
     n_actions, total = len(row) - 1, 0.0
     for action in range(n_actions):
@@ -276,8 +276,8 @@ def _combine(row: Span) -> None:
 
 
 @rule
-def _separate(grads: Span) -> None:
-    """Carry slopes back through `_combine`."""
+def _separate(grads: Span[float]) -> None:
+    """Carry gradients back through `_combine`."""
     n_actions, total = len(grads) - 1, 0.0
     for action in range(n_actions):
         no_vectorize()
@@ -289,7 +289,7 @@ def _separate(grads: Span) -> None:
 
 
 @rule
-def _activate(network: Network, values: Span) -> None:
+def _activate(network: Network, values: Span[float]) -> None:
     """A NaN stays a NaN, so that it is found."""
     half, reach = rounded_like(values, 0.5), rounded_like(values, TANH_REACH)
     if network.relu:
@@ -306,7 +306,7 @@ def _activate(network: Network, values: Span) -> None:
 
 
 @rule
-def _differentiate(network: Network, activations: Span, grads: Span) -> None:
+def _differentiate(network: Network, activations: Span[float], grads: Span[float]) -> None:
     zero, one = rounded_like(grads, 0.0), rounded_like(grads, 1.0)
     if network.relu:
         for index in range(len(grads)):

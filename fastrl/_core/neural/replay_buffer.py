@@ -4,19 +4,19 @@ from fastrl._core.choice import is_legal
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Part
-from fastrl._core.jit.spans import Span, prefetch, window
+from fastrl._core.jit.spans import Mask, Span, prefetch, window
 from fastrl._core.neural.network import COUNTER_STRIDE
 
 
 class ReplayBuffer(Part):
     """A `slot` counts from the start of the first agent's ring."""
 
-    counts: Span  # [agent, `COUNTER_STRIDE`]: the transitions that have ever been added
-    states: Span  # [agent, slot, before or after, number]
-    actions: Span  # [agent, slot, before or after]
-    rewards: Span  # [agent, slot]
-    terminated: Span  # [agent, slot]
-    masks: Span  # [agent, slot, action], of whichever state the algorithm needs them for
+    counts: Span[int]  # [agent, `COUNTER_STRIDE`]: the transitions that have ever been added
+    states: Span[float]  # [agent, slot, before or after, number]
+    actions: Span[int]  # [agent, slot, before or after]
+    rewards: Span[float]  # [agent, slot]
+    terminated: Span[int]  # [agent, slot]
+    masks: Span[int]  # [agent, slot, action], of whichever state the algorithm needs them for
     capacity: int
     n_numbers: int
     n_actions: int
@@ -27,13 +27,13 @@ class ReplayBuffer(Part):
     def slot(self, agent: int, position: int) -> int:
         return agent * self.capacity + position % self.capacity
 
-    def state(self, slot: int, after: int) -> Span:
+    def state(self, slot: int, after: int) -> Span[float]:
         return window(self.states, (2 * slot + after) * self.n_numbers, self.n_numbers)
 
-    def mask(self, slot: int) -> Span:
+    def mask(self, slot: int) -> Span[int]:
         return window(self.masks, slot * self.n_actions, self.n_actions)
 
-    def fetch(self, slot: int) -> None:
+    def prefetch(self, slot: int) -> None:
         """Start loading a transition, so that a batch's waits for memory overlap."""
         prefetch(self.states, 2 * slot * self.n_numbers)
         prefetch(self.actions, 2 * slot)
@@ -41,8 +41,14 @@ class ReplayBuffer(Part):
         prefetch(self.terminated, slot)
         prefetch(self.masks, slot * self.n_actions)
 
-    def draft(
-        self, agent: int, state: Span, action: int, reward: float, after: Span, terminated: bool
+    def write_next(
+        self,
+        agent: int,
+        state: Span[float],
+        action: int,
+        reward: float,
+        after: Span[float],
+        terminated: bool,
     ) -> int:
         """Write a transition over the oldest, and return its slot. It counts once `add` is run."""
         slot = self.slot(agent, self.count(agent))
@@ -59,7 +65,7 @@ class ReplayBuffer(Part):
 
 
 @rule
-def copy_mask(mask: Span, out: Span) -> None:
+def copy_mask(mask: Mask, out: Span[int]) -> None:
     for action in range(len(out)):
         no_vectorize()
         out[action] = is_legal(mask, action)

@@ -1,1 +1,1 @@
-"""The tabular algorithms, and the tables, policies and schedules that they share."""
+"""The tabular algorithms."""

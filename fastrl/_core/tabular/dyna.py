@@ -2,7 +2,7 @@
 
 from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import is_legal
-from fastrl._core.jit.spans import Span, window
+from fastrl._core.jit.spans import Mask, Span, window
 from fastrl._core.random import below
 from fastrl._core.tabular.one_step import QLearning
 
@@ -10,12 +10,12 @@ from fastrl._core.tabular.one_step import QLearning
 class DynaQ(QLearning):
     """The model is each pair's last outcome. Planning draws evenly among the pairs tried so far."""
 
-    planning_steps: Span  # [agent]
-    successors: Span  # [agent, pair]: the next state + 1, or -1 if terminal, or 0 if untried
-    rewards: Span
-    legal: Span  # [agent, state, action]: each state's last mask
-    tried: Span  # [agent, pair]: a list of `n_tried` pairs
-    n_tried: Span  # [agent]
+    planning_steps: Span[int]  # [agent]
+    successors: Span[int]  # [agent, pair]: the next state + 1, or -1 if terminal, or 0 if untried
+    rewards: Span[float]
+    legal: Span[int]  # [agent, state, action]: each state's last mask
+    tried: Span[int]  # [agent, pair]: a list of `n_tried` pairs
+    n_tried: Span[int]  # [agent]
     n_pairs: int
 
     def learn(
@@ -25,7 +25,7 @@ class DynaQ(QLearning):
         reward: float,
         terminated: bool,
         truncated: bool,
-        mask: Span,
+        mask: Mask,
     ) -> None:
         n_actions, first = self.table.n_actions, agent.index * self.n_pairs
         pair, n_tried = agent.state * n_actions + agent.action, self.n_tried[agent.index]

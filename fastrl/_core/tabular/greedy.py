@@ -7,7 +7,7 @@ from fastrl._core.choice import any_legal, greedy, has_nan, is_legal
 from fastrl._core.entry.handle import StateMasks
 from fastrl._core.features import Features
 from fastrl._core.jit.intrinsics import unlikely
-from fastrl._core.jit.spans import Span, on_stack, window
+from fastrl._core.jit.spans import Mask, Span, on_stack, window
 from fastrl._core.learner import Learner
 from fastrl._core.values.tables import Table
 
@@ -19,22 +19,22 @@ class Greedy(Learner):
     def encode(self, agent: AgentState, observation: Any) -> int:
         return self.features.encode(observation)
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         return self.best(agent, self.table.row(agent, state), mask)
 
-    def best(self, agent: AgentState, row: Span, mask: Span) -> int:
+    def best(self, agent: AgentState, row: Span[float], mask: Mask) -> int:
         if unlikely(has_nan(row, mask)):
             agent.fault = Fault.NAN_VALUE.value
         return greedy(row, mask)
 
 
 class GreedyAsTaught(Greedy):
-    """Where it is given no mask, it keeps to those that the agent learned under."""
+    """Given no mask, it uses the one that the state had during learning."""
 
     seen: StateMasks
-    model_masks: Span  # [state, action], or None
+    model_masks: Mask  # [state, action], or None
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         row = self.table.row(agent, state)
         if mask is not None:
             return self.best(agent, row, mask)

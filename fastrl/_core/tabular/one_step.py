@@ -9,10 +9,10 @@ from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import is_legal
 from fastrl._core.features import Features
 from fastrl._core.jit.intrinsics import unlikely
-from fastrl._core.jit.spans import Span
+from fastrl._core.jit.spans import Mask
 from fastrl._core.learner import Learner
 from fastrl._core.policies import Policy
-from fastrl._core.schedules import Constant
+from fastrl._core.schedules import Schedule
 from fastrl._core.td import td_error
 from fastrl._core.values.tables import Table
 
@@ -23,9 +23,9 @@ class Tabular(Learner):
     features: Features
     table: Table
     policy: Policy
-    alpha: Constant
+    alpha: Schedule
 
-    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+    def next_value(self, agent: AgentState, state: int, mask: Mask) -> float:
         """Return the estimate that the target bootstraps from."""
         raise NotImplementedError
 
@@ -36,7 +36,7 @@ class Tabular(Learner):
         reward: float,
         terminated: bool,
         truncated: bool,
-        mask: Span,
+        mask: Mask,
     ) -> None:
         """Learn from `agent.state` and `agent.action` having led to `state`."""
         previous, action = agent.state, agent.action
@@ -59,14 +59,14 @@ class Tabular(Learner):
 
     def encode(self, agent: AgentState, observation: Any) -> int:
         state = self.features.encode(observation)
-        self.table.anticipate(agent, state)
-        self.alpha.anticipate(agent, state * self.table.n_actions, self.table.n_actions)
+        self.table.prefetch(agent, state)
+        self.alpha.prefetch(agent, state * self.table.n_actions, self.table.n_actions)
         return state
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         return self.choose(agent, state, mask)
 
-    def choose(self, agent: AgentState, state: int, mask: Span) -> int:
+    def choose(self, agent: AgentState, state: int, mask: Mask) -> int:
         action = self.policy.choose(agent, self.table, state, mask)
         agent.state, agent.action = state, action
         return action
@@ -78,7 +78,7 @@ class Tabular(Learner):
         reward: float,
         terminated: bool,
         truncated: bool,
-        mask: Span,
+        mask: Mask,
     ) -> None:
         self.learn(agent, state, reward, terminated, truncated, mask)
         ended = terminated | truncated
@@ -93,25 +93,25 @@ class Tabular(Learner):
 class QLearning(Tabular):
     """Section 6.5."""
 
-    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+    def next_value(self, agent: AgentState, state: int, mask: Mask) -> float:
         return self.table.best(agent, state, mask)
 
 
 class ExpectedSarsa(Tabular):
     """Section 6.6."""
 
-    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+    def next_value(self, agent: AgentState, state: int, mask: Mask) -> float:
         return self.policy.expectation(agent, self.table, state, mask)
 
 
 class Sarsa(Tabular):
     """Section 6.4. The next action is drawn for the target, and then taken."""
 
-    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+    def next_value(self, agent: AgentState, state: int, mask: Mask) -> float:
         agent.has_next_action = True
-        return self.table.recall(agent, state, self.choose(agent, state, mask))
+        return self.table.value_in_last_row(agent, state, self.choose(agent, state, mask))
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         if unlikely(not agent.has_next_action or state != agent.state):
             self.interrupt(agent)
             return self.choose(agent, state, mask)

@@ -4,7 +4,7 @@ from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import is_legal
 from fastrl._core.jit.intrinsics import mul_no_fma, unlikely
 from fastrl._core.jit.parts import Part
-from fastrl._core.jit.spans import Span, window
+from fastrl._core.jit.spans import Mask, Span, window
 from fastrl._core.tabular.one_step import QLearning, Sarsa, Tabular
 from fastrl._core.td import td_error
 from fastrl._core.values.tables import Plain
@@ -13,12 +13,12 @@ from fastrl._core.values.tables import Plain
 class Traces(Part):
     """The live traces of each episode under way, as a list of `agent.n_pending` cells."""
 
-    cells: Span  # [lane, position]
-    weights: Span
+    cells: Span[int]  # [lane, position]
+    weights: Span[float]
     capacity: int
-    positions: Span  # [lane, cell]: where a cell is in the list, if the list agrees
+    positions: Span[int]  # [lane, cell]: where a cell is in the list, if the list agrees
     n_cells: int
-    lam: Span  # [agent]
+    lam: Span[float]  # [agent]
     kept: float  # of a cell's old trace when it is visited again: 1 accumulates, 0 replaces
     negligible: float  # a trace below this could not change a value of the error's size
 
@@ -66,7 +66,7 @@ class Traced(Tabular):
         reward: float,
         terminated: bool,
         truncated: bool,
-        mask: Span,
+        mask: Mask,
     ) -> None:
         table, previous, action = self.table, agent.state, agent.action
         next_value = 0.0 if terminated else self.next_value(agent, state, mask)
@@ -89,9 +89,9 @@ class SarsaLambda(Traced, Sarsa):
 class QLambda(Traced, QLearning):
     """The traces are cut unless the action taken is one whose value the last target used."""
 
-    was_best: Span  # [lane, action], in `agent.state`
+    was_best: Span[int]  # [lane, action], in `agent.state`
 
-    def next_value(self, agent: AgentState, state: int, mask: Span) -> float:
+    def next_value(self, agent: AgentState, state: int, mask: Mask) -> float:
         best, row = self.table.best(agent, state, mask), self.table.row(agent, state)
         for action in range(len(row)):
             was_best = (row[action] == best) & is_legal(mask, action)
@@ -99,7 +99,7 @@ class QLambda(Traced, QLearning):
         agent.state = state
         return best
 
-    def act(self, agent: AgentState, state: int, mask: Span) -> int:
+    def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         follows = state == agent.state
         action = self.choose(agent, state, mask)
         if not (follows and self.was_best[agent.lane * self.table.n_actions + action]):

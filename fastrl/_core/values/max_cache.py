@@ -4,39 +4,49 @@ Results are the same as without, and a lone agent runs about 1.7 times as fast. 
 made anew whenever an agent enters the fused loop, so they cannot go stale.
 """
 
+from typing import Protocol
+
 import numpy as np
 
 from fastrl._core.agent_state import AgentState
 from fastrl._core.choice import epsilon_greedy_among
 from fastrl._core.jit.intrinsics import blend, unlikely
 from fastrl._core.jit.row_scan import best_bits, row_max, row_max_below
-from fastrl._core.jit.spans import Span, window
+from fastrl._core.jit.spans import Mask, Span, window
 from fastrl._core.values.tables import Table
 
 MOST_ACTIONS = 64
 
-# `rest` is no less than any legal value, but for that of a sole best action.
+# `rest` is no less than any legal value other than that of a unique best action.
 ROW_MAX = np.dtype([("best", float), ("rest", float), ("ties", np.int64), ("padding", "S8")], True)
+
+
+class RowMax(Protocol):
+    """One `ROW_MAX` record."""
+
+    best: float
+    rest: float
+    ties: int
 
 
 class MaxCache(Table):
     table: Table
-    summaries: Span  # [seat, state]
+    summaries: Span[RowMax]  # [worker slot, state]
     slot_size: int
     n_states: int
-    masks: Span  # the environment's, [state, action], or None
+    masks: Mask  # the environment's, [state, action], or None
 
-    def row(self, agent: AgentState, state: int) -> Span:
+    def row(self, agent: AgentState, state: int) -> Span[float]:
         return self.table.row(agent, state)
 
     def value(self, agent: AgentState, state: int, action: int) -> float:
         return self.table.value(agent, state, action)
 
-    def best(self, agent: AgentState, state: int, mask: Span) -> float:
+    def best(self, agent: AgentState, state: int, mask: Mask) -> float:
         return self.summaries[agent.summary + state].best
 
     def choose(
-        self, agent: AgentState, state: int, mask: Span, epsilon: float, bits: np.uint64
+        self, agent: AgentState, state: int, mask: Mask, epsilon: float, bits: np.uint64
     ) -> int:
         ties = self.summaries[agent.summary + state].ties
         return epsilon_greedy_among(ties, self.n_actions, mask, epsilon, bits)
@@ -46,18 +56,18 @@ class MaxCache(Table):
     ) -> float:
         old = self.table.value(agent, state, action)
         new = self.table.update(agent, state, action, alpha, error)
-        self.notice(agent, state, action, old, new)
+        self.on_change(agent, state, action, old, new)
         return new
 
-    def notice(self, agent: AgentState, state: int, action: int, old: float, new: float) -> None:
+    def on_change(self, agent: AgentState, state: int, action: int, old: float, new: float) -> None:
         if new == old:
             return
         summary = self.summaries[agent.summary + state]
         best, rest = summary.best, summary.rest
-        leads = summary.ties == 1 << action  # a matter of chance while ε is high
+        leads = summary.ties == 1 << action  # unpredictable while ε is high
         best, rest = blend(leads, new, best), blend(leads, rest, new if new > rest else rest)
         summary.best, summary.rest = best, rest
-        if unlikely(best <= rest):  # the lead may have changed hands
+        if unlikely(best <= rest):  # another action may now be the best
             self.summarise(agent, state)
 
     def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:

@@ -9,24 +9,24 @@ from fastrl._core.choice import epsilon_greedy
 from fastrl._core.jit.intrinsics import mul_no_fma, unlikely
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.row_scan import row_max
-from fastrl._core.jit.spans import Span, on_stack, prefetch_all, spaced, window
+from fastrl._core.jit.spans import Mask, Span, on_stack, prefetch_all, spaced, window
 from fastrl._core.td import apply_update
 
 
 class Scratch(Part):
     """A row of float64 for each agent to work in."""
 
-    values: Span
+    values: Span[float]
     stride: Const  # whole cache lines, so that threads share none
     n_actions: Const
 
-    def row(self, agent: AgentState) -> Span:
-        # A vector load must wait for the single stores before it. Spaced out, a short row is read
-        # one by one, and so straight from registers.
+    def row(self, agent: AgentState) -> Span[float]:
+        # A vector load stalls after scalar stores to the same bytes. Gaps between a short row's
+        # values force scalar loads, which LLVM then serves from registers.
         room = window(self.values, agent.index * self.stride, self.stride)
         return spaced(room, self.n_actions, 2 if self.n_actions < 8 else 1)
 
-    def fill(self, agent: AgentState, table: "Table", state: int) -> Span:
+    def fill(self, agent: AgentState, table: "Table", state: int) -> Span[float]:
         """Return the row, holding a state's values."""
         row = self.row(agent)
         if self.n_actions >= 8:
@@ -46,7 +46,7 @@ class Table(Part):
 
     n_actions: Const
 
-    def row(self, agent: AgentState, state: int) -> Span:
+    def row(self, agent: AgentState, state: int) -> Span[float]:
         """Return the state's values, to be read before `row` is called again."""
         raise NotImplementedError
 
@@ -59,34 +59,34 @@ class Table(Part):
         """Move a value by α · error, and return it."""
         raise NotImplementedError
 
-    def best(self, agent: AgentState, state: int, mask: Span) -> float:
+    def best(self, agent: AgentState, state: int, mask: Mask) -> float:
         """Return the value of the best legal action."""
         return np.float64(row_max(self.row(agent, state), mask))
 
     def choose(
-        self, agent: AgentState, state: int, mask: Span, epsilon: float, bits: np.uint64
+        self, agent: AgentState, state: int, mask: Mask, epsilon: float, bits: np.uint64
     ) -> int:
         """Return an ε-greedy action."""
         return epsilon_greedy(self.row(agent, state), mask, epsilon, bits)
 
-    def recall(self, agent: AgentState, state: int, action: int) -> float:
+    def value_in_last_row(self, agent: AgentState, state: int, action: int) -> float:
         """Return a value of the state whose `row` was the last to be read."""
         return self.value(agent, state, action)
 
-    def notice(self, agent: AgentState, state: int, action: int, old: float, new: float) -> None:
+    def on_change(self, agent: AgentState, state: int, action: int, old: float, new: float) -> None:
         """Take note of a change that did not go through `update`."""
 
     def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
         """See `Learner.begin_chunk`."""
 
-    def anticipate(self, agent: AgentState, state: int) -> None:
+    def prefetch(self, agent: AgentState, state: int) -> None:
         """Start loading a row that will soon be needed."""
 
 
 class Plain(Table):
     """One row a state."""
 
-    q: Span  # [table, row, action]
+    q: Span[float]  # [table, row, action]
     cells_per_value: Const  # 1
     far: Const  # too large for the cache
 
@@ -94,10 +94,10 @@ class Plain(Table):
         """Return the index of one of the `cells_per_value` cells that add up to a value."""
         return state * self.n_actions + action
 
-    def cells(self, agent: AgentState) -> Span:
+    def cells(self, agent: AgentState) -> Span[float]:
         return window(self.q, agent.table, len(self.q) - agent.table)
 
-    def row(self, agent: AgentState, state: int) -> Span:
+    def row(self, agent: AgentState, state: int) -> Span[float]:
         return window(self.cells(agent), state * self.n_actions, self.n_actions)
 
     def value(self, agent: AgentState, state: int, action: int) -> float:
@@ -114,7 +114,7 @@ class Plain(Table):
             agent.fault = Fault.NOT_FINITE.value
         return value
 
-    def anticipate(self, agent: AgentState, state: int) -> None:
+    def prefetch(self, agent: AgentState, state: int) -> None:
         if self.far:
             prefetch_all(self.q, agent.table + state * self.n_actions, self.n_actions, 8)
 
@@ -127,7 +127,7 @@ class Tiled(Plain):
 
     n_axes: Const
     bits: Const  # of a state, for each axis
-    offsets: Span  # [axis, position, tiling]: what that axis adds to the index of a cell
+    offsets: Span[int]  # [axis, position, tiling]: what that axis adds to the index of a cell
     scratch: Scratch
 
     def cell(self, state: int, action: int, which: int) -> int:
@@ -137,7 +137,7 @@ class Tiled(Plain):
             first += self.offsets[((axis << self.bits) + position) * self.cells_per_value + which]
         return first + action
 
-    def row(self, agent: AgentState, state: int) -> Span:
+    def row(self, agent: AgentState, state: int) -> Span[float]:
         return self.scratch.fill(agent, self, state)
 
     def value(self, agent: AgentState, state: int, action: int) -> float:
@@ -163,12 +163,12 @@ class Tiled(Plain):
                 q[self.cell(state, action, which)] = moved[which]
         return total
 
-    def recall(self, agent: AgentState, state: int, action: int) -> float:
+    def value_in_last_row(self, agent: AgentState, state: int, action: int) -> float:
         return self.scratch.row(agent)[action]
 
 
 class Mean(Table):
-    """The mean of two tables, which are the halves of one: a state has a twin in the second."""
+    """The mean of two tables, which are the halves of one: each state has a row in both."""
 
     halves: Table
     second_table_offset: int  # added to a state
@@ -178,9 +178,9 @@ class Mean(Table):
         first = self.halves.value(agent, state, action)
         return 0.5 * (first + self.halves.value(agent, state + self.second_table_offset, action))
 
-    def row(self, agent: AgentState, state: int) -> Span:
+    def row(self, agent: AgentState, state: int) -> Span[float]:
         return self.scratch.fill(agent, self, state)
 
-    def anticipate(self, agent: AgentState, state: int) -> None:
-        self.halves.anticipate(agent, state)
-        self.halves.anticipate(agent, state + self.second_table_offset)
+    def prefetch(self, agent: AgentState, state: int) -> None:
+        self.halves.prefetch(agent, state)
+        self.halves.prefetch(agent, state + self.second_table_offset)

@@ -1,4 +1,4 @@
-"""The masks that a table's greedy policy keeps to where it is given none."""
+"""The masks that a table's greedy policy uses when it is given none."""
 
 from typing import Any
 
@@ -15,7 +15,12 @@ class RememberedMasks:
         self.model: NDArray[np.bool_] | None = None
         self._forbidden, self._flags = forbidden, np.zeros(2, np.int64)
         table_size = 0 if shared else forbidden[0].size
-        self.seen = StateMasks(forbidden, self._flags, table_size, forbidden.shape[-1])
+        self.seen = StateMasks(
+            forbidden=forbidden,
+            flags=self._flags,
+            table_size=table_size,
+            n_actions=forbidden.shape[-1],
+        )
 
     def adopt(self, model: NDArray[np.bool_] | None) -> None:
         """Take a model's mask, and whatever has been written into `forbidden`."""

@@ -12,7 +12,7 @@ from fastrl.backends.job import Placement
 from fastrl.envs.native import CACHE_BYTES
 from fastrl.spaces.features import Tiling
 
-_MOST_CACHED_STATES = 2**15  # states; beyond, a summary is one more wait for memory
+_MOST_CACHED_STATES = 2**15  # beyond this, reading a summary is one more cache miss
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,19 @@ class Storage:
         q, n_actions = self.q, self.q.shape[-1]
         if self.tiling:
             bits, offsets = self._tile_offsets
-            layout = len(offsets), bits, offsets, self.scratch()
-            return tables.Tiled(n_actions, q, self.tiling.tilings, False, *layout)
-        return tables.Plain(n_actions, q, 1, q[0].nbytes > CACHE_BYTES // 8)
+            return tables.Tiled(
+                n_actions=n_actions,
+                q=q,
+                cells_per_value=self.tiling.tilings,
+                far=False,
+                n_axes=len(offsets),
+                bits=bits,
+                offsets=offsets,
+                scratch=self.scratch(),
+            )
+        return tables.Plain(
+            n_actions=n_actions, q=q, cells_per_value=1, far=q[0].nbytes > CACHE_BYTES // 8
+        )
 
     def gains_by_max_cache(self, placement: Placement) -> bool:
         n_states, n_actions = self.q.shape[2:]
@@ -47,16 +57,25 @@ class Storage:
         if not self.gains_by_max_cache(placement):
             return table
         _, n_layers, n_states, n_actions = self.q.shape
-        slot_size = n_layers * n_states + 2  # so that no two seats share a cache line
+        slot_size = n_layers * n_states + 2  # so that no two worker slots share a cache line
         records = aligned_zeros((placement.worker_slots, slot_size), max_cache.ROW_MAX)
         masks = placement.action_mask
         masks = masks if masks is None or layers == 1 else np.tile(masks, (layers, 1))
-        return max_cache.MaxCache(n_actions, table, records, slot_size, layers * n_states, masks)
+        return max_cache.MaxCache(
+            n_actions=n_actions,
+            table=table,
+            summaries=records,
+            slot_size=slot_size,
+            n_states=layers * n_states,
+            masks=masks,
+        )
 
     def scratch(self) -> tables.Scratch:
         n_actions = self.q.shape[-1]
         stride = max(16, -(-n_actions // 8) * 8)
-        return tables.Scratch(aligned_zeros((self.n_agents, stride), float), stride, n_actions)
+        return tables.Scratch(
+            values=aligned_zeros((self.n_agents, stride), float), stride=stride, n_actions=n_actions
+        )
 
     @cached_property
     def _tile_offsets(self) -> tuple[int, Any]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrl.backends.cuda import device as gpu
+from fastrl.backends.cuda import device
 
 _ALIGNMENT = 256
 _SMALLEST_PIECE, _LARGEST_PIECE = 2**20, 2**23  # bytes
@@ -28,13 +28,13 @@ class Mirror:
     """One block of device memory with room for each array, as every allocation is slow."""
 
     def __init__(self, arrays: Iterable[Any], threads: int, n_agents: int) -> None:
-        self._cuda, self._threads = gpu.require_cuda(), min(threads, _MOST_THREADS)
+        self._cuda, self._threads = device.require_cuda(), min(threads, _MOST_THREADS)
         self._arrays = _distinct(arrays)
         sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in self._arrays.values())
         *starts, size = accumulate(sizes, initial=0)
-        self._block, first = gpu.allocate(size, n_agents)
+        self._block, first = device.allocate(size, n_agents)
         self._addresses = {key: first + at for key, at in zip(self._arrays, starts, strict=True)}
-        self._device = gpu.current_device()
+        self._device = device.current_device()
         self._pending: list[Future[None]] = []
 
     def address(self, array: Any) -> int:
@@ -43,7 +43,7 @@ class Mirror:
 
     @contextlib.contextmanager
     def with_threads(self) -> Iterator[None]:
-        """Transfers happen inside this. No thread is left afterwards to trouble a fork."""
+        """Transfers happen inside this. No thread is left afterwards, which keeps `fork` safe."""
         with ThreadPoolExecutor(self._threads) as self._pool:
             yield
 
@@ -84,7 +84,7 @@ class Mirror:
         def do_share(thread: int) -> None:
             buffer = buffers.get()
             try:
-                with gpu.on_device(self._device):
+                with device.on_device(self._device):
                     for host, address in pieces[thread :: self._threads]:
                         work(host, address, buffer[: host.size])
             finally:
@@ -100,10 +100,10 @@ class Mirror:
 
 
 @functools.cache
-def _pinned_buffers(device: int) -> "queue.SimpleQueue[Any]":
+def _pinned_buffers(device_id: int) -> "queue.SimpleQueue[Any]":
     """Pinning takes longer than a short run, so these are kept."""
     memory, buffers = np.ones((_MOST_THREADS, _LARGEST_PIECE), np.uint8), queue.SimpleQueue[Any]()
-    _pins.enter_context(gpu.require_cuda().pinned(memory))
+    _pins.enter_context(device.require_cuda().pinned(memory))
     for buffer in memory:
         buffers.put(buffer)
     return buffers
@@ -115,16 +115,16 @@ def _distinct(arrays: Iterable[Any]) -> dict[int, Any]:
 
 def _upload(host: Any, address: int, buffer: Any) -> None:
     if not host.max():  # as a new agent's table is
-        gpu.clear(address, host.size)
+        device.clear(address, host.size)
     elif buffer is None:
-        gpu.write(address, host)
+        device.write(address, host)
     else:
         buffer[:] = host
-        gpu.write(address, buffer)
+        device.write(address, buffer)
 
 
 def _download(host: Any, address: int, buffer: Any) -> None:
-    gpu.read(address, host if buffer is None else buffer)
+    device.read(address, host if buffer is None else buffer)
     if buffer is not None:
         host[:] = buffer
 
