@@ -50,6 +50,12 @@ def add_index(app: Sphinx, error: Exception | None) -> None:
         shutil.copy(Path(app.outdir, f"{root_doc}.html"), Path(app.outdir, "index.html"))
 
 
+def skip_tuple_fields(app: Sphinx, what: str, name: str, member: object, *_: object) -> bool | None:
+    """Leave out "Alias for field number 0": a named tuple's own docstring describes its fields."""
+    return str(member.__doc__).startswith("Alias for field number") or None
+
+
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_contents)
+    app.connect("autodoc-skip-member", skip_tuple_fields)
     app.connect("build-finished", add_index)
