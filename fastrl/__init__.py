@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from fastrl import kernels
+from fastrl._common.gym_audit import NotCompilable
+from fastrl._core.errors import DivergenceError
+from fastrl.agents.base import Agent
 from fastrl.agents.history import History
 from fastrl.agents.neural import DQN, ActorCritic, SarsaCritic
 from fastrl.agents.saving import load
-from fastrl.agents.schedules import Exponential, Linear, Settling, Visits
+from fastrl.agents.schedules import Exponential, Linear, Schedule, Settling, Visits
 from fastrl.agents.tabular.algorithms import (
     DoubleQLearning,
     DynaQ,
@@ -24,7 +27,14 @@ from fastrl.experiments.grid_plot import plot_grid
 from fastrl.experiments.results import SweepResult
 from fastrl.experiments.sweeps import sweep
 from fastrl.models.mdp import MDP
-from fastrl.models.planning import evaluate_policy, policy_iteration, value_iteration
+from fastrl.models.outcomes import Outcomes
+from fastrl.models.planning import (
+    Solution,
+    best_return,
+    evaluate_policy,
+    policy_iteration,
+    value_iteration,
+)
 from fastrl.spaces.features import Bins, Tiles
 
 __version__ = "0.1.0"
@@ -33,8 +43,10 @@ __all__ = [
     "DQN",
     "MDP",
     "ActorCritic",
+    "Agent",
     "Bins",
     "CompiledEnv",
+    "DivergenceError",
     "DoubleQLearning",
     "DynaQ",
     "ExpectedSarsa",
@@ -42,16 +54,21 @@ __all__ = [
     "History",
     "Linear",
     "NStepSarsa",
+    "NotCompilable",
+    "Outcomes",
     "QLambda",
     "QLearning",
     "Sarsa",
     "SarsaCritic",
     "SarsaLambda",
+    "Schedule",
     "Settling",
+    "Solution",
     "SweepResult",
     "TabularAgent",
     "Tiles",
     "Visits",
+    "best_return",
     "epsilon_greedy",
     "evaluate_policy",
     "get_include",

@@ -1,6 +1,11 @@
-"""Any arguments, in any order of calls: the result is sound or a clear error, never a crash."""
+"""Any arguments, in any order of calls: the result is sound or a clear error, never a crash.
+
+A clear error names an argument that is at fault, and changes nothing.
+"""
 
 import copy
+import inspect
+import re
 
 import numpy as np
 from hypothesis import given, settings
@@ -9,8 +14,9 @@ from hypothesis.extra import numpy as arrays
 from support import TABULAR, cliff, state_of
 
 import fastrl
+from fastrl.agents.options import options_of
 
-CLEAR = ValueError, TypeError, RuntimeError, MemoryError
+REFUSALS = ValueError, TypeError, MemoryError
 SHAPES = st.sampled_from([(), (0,), (1,), (3,), (4,), (3, 4), (4, 3), (48, 4), (3, 48, 4)])
 KINDS = st.sampled_from(
     ["?", "i1", "u1", "i8", "u8", ">i4", "f2", "f4", "f8", "c16", "U1", "m8[s]"]
@@ -26,6 +32,12 @@ ODD = st.one_of(
     arrays.arrays(KINDS, SHAPES),
     arrays.arrays(KINDS, SHAPES.filter(len)).map(lambda array: array[::-1].T),
 )
+
+
+def assert_names_one(error, names):
+    """Words in a name may be spelt apart, and `next_observation` may be called an observation."""
+    words = "|".join(name.removeprefix("next_").replace("_", "[_ ]") for name in names)
+    assert re.search(rf"(\b|next_)({words})\b", str(error)), f"{error!r} names none of {names}"
 
 
 def usually(*good):
@@ -52,9 +64,12 @@ def test_an_agent_under_any_calls(cls, n_agents, calls):
     agent = cls(48, 4, n_agents=n_agents, seed=0)
     for method, *arguments in calls:
         before = state_of(agent)
+        function = getattr(agent, method)
         try:
-            result = getattr(agent, method)(*arguments)
-        except CLEAR:
+            result = function(*arguments)
+        except (*REFUSALS, RuntimeError) as error:
+            if not (method == "observe" and str(error).startswith("observe must follow act")):
+                assert_names_one(error, [*inspect.signature(function).parameters][: len(arguments)])
             assert state_of(agent) == before
         else:
             assert method not in ("act", "predict") or np.isin(result, range(4)).all()
@@ -62,24 +77,21 @@ def test_an_agent_under_any_calls(cls, n_agents, calls):
     assert state_of(copy.deepcopy(agent)) == state_of(agent)
 
 
-OPTIONS = (
-    "alpha gamma epsilon temperature initial_q q dtype features n_agents seed lam n use_action_mask"
-)
-
-
-@settings(max_examples=400)
-@given(
-    st.sampled_from(TABULAR),
-    usually(48),
-    st.dictionaries(st.sampled_from(OPTIONS.split()), ODD, max_size=2),
-)
-def test_any_options_give_a_sound_agent_or_a_clear_error(cls, space, options):
+@settings(max_examples=600)
+@given(st.sampled_from([*TABULAR, fastrl.DQN, fastrl.ActorCritic]), usually(48), st.data())
+def test_any_options_give_a_sound_agent_or_a_clear_error(cls, space, data):
+    options = data.draw(st.dictionaries(st.sampled_from([*options_of(cls)]), ODD, max_size=2))
+    small = {"buffer_size": 64} if cls is fastrl.DQN else {}
+    before = repr(options)
     try:
-        agent = cls(space, 4, **options)
-    except CLEAR:
-        return
-    assert agent.q.shape[-1] == 4
-    assert state_of(copy.deepcopy(agent)) == state_of(agent)
+        agent = cls(space, 4, **small | options)
+    except REFUSALS as error:
+        usual_space = type(space) is int and space == 48
+        assert_names_one(error, [*options, *["observation_space"] * (not usual_space)])
+    else:
+        assert agent.action_space.n == 4
+        assert state_of(copy.deepcopy(agent)) == state_of(agent)
+    assert repr(options) == before
 
 
 @settings(max_examples=400)
@@ -105,6 +117,7 @@ def test_the_batch_functions_under_any_arguments(changes):
         before = table.copy()
         try:
             function(*(changes.get(index, value) for index, value in enumerate(arguments)))
-        except CLEAR:
+        except REFUSALS as error:
+            assert_names_one(error, [*inspect.signature(function).parameters][: len(arguments)])
             assert np.array_equal(table, before)
         assert np.isfinite(table).all()

@@ -1,1 +1,1 @@
-"""Who learns: agents, their schedules, the batch functions and saving."""
+"""The agents: their options, schedules, histories and files."""

@@ -1,11 +1,12 @@
 """What every agent does, whatever it learns with."""
 
+from __future__ import annotations
+
 import contextlib
-import inspect
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,11 +17,12 @@ from fastrl._core.entry.handle import Handle
 from fastrl._core.learner import Learner
 from fastrl._core.random import seed_streams
 from fastrl.agents import saving
+from fastrl.agents.allowed import LARGEST_SEED
 from fastrl.agents.history import History
-from fastrl.agents.memory import AgentMemory, fixed
+from fastrl.agents.memory import AgentMemory
 from fastrl.backends import select
 from fastrl.backends.env_pool import EnvPool
-from fastrl.backends.job import NO_LIMIT, Job, Length, length_of
+from fastrl.backends.job import NO_LIMIT, Job, Length, Placement, length_of
 from fastrl.embedding._arguments import chosen
 from fastrl.envs.compile import spaces_of, time_limit_of
 
@@ -41,27 +43,20 @@ _RESET_FIELDS = (
 
 
 class Agent(AgentMemory):
-    """The verbs of all agents. With `n_agents`, each array gains a leading axis of that length."""
+    """The base of every agent, with the methods that they all have.
 
+    Build one of its subclasses, such as `QLearning` or `DQN`. Train it in an env with `learn`, or
+    in a loop of your own with `act` and `observe`.
+    """
+
+    _improves_policy: ClassVar[bool] = True  # or else it only estimates a given policy's values
     _light, _longest_chunk = False, NO_LIMIT  # see `Job`
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # Base classes, whose names end in "Agent", cannot be loaded from a file.
         if cls.__module__.startswith("fastrl.") and not cls.__name__.endswith("Agent"):
             saving.CLASSES[cls.__name__] = cls
-            for name in cls._option_names():
-                if not hasattr(cls, name):
-                    setattr(cls, name, fixed(name))
-
-    @classmethod
-    def _option_names(cls) -> set[str]:
-        """Return the keywords of the constructor, and of those that it passes `**` on to."""
-        names = set()
-        for base in cls.__mro__:
-            parameters = inspect.signature(base.__init__).parameters.values()  # type: ignore[misc]
-            names |= {each.name for each in parameters if each.default is not each.empty}
-            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
-                break
-        return names
 
     @classmethod
     def for_env(
@@ -70,8 +65,20 @@ class Agent(AgentMemory):
         *arguments: Options.args,
         **keywords: Options.kwargs,
     ) -> Made:
-        """Build an agent, with the constructor's options, for the spaces of a Gymnasium env, a
-        vector env, an `MDP` or a `CompiledEnv`, or of what a function that makes envs returns.
+        """Build an agent for the spaces of an env.
+
+        Args:
+            env: A Gymnasium env or vector env, an `MDP` or a `CompiledEnv`, or a function that
+                makes one. The agent does not keep it.
+            *arguments: Any positional arguments that the constructor takes after the spaces.
+            **keywords: The constructor's options, which the class's own docstring lists.
+
+        Returns:
+            A new agent of this class.
+
+        Raises:
+            TypeError: If `env` is not an env, or as the constructor does.
+            ValueError: As the constructor does.
         """
         with EnvPool(env) as envs:
             spaces = spaces_of(envs.first)
@@ -91,21 +98,37 @@ class Agent(AgentMemory):
     ) -> History:
         """Train each agent for so many `steps` or `episodes`, starting with a new episode.
 
+        Schedules and random streams carry on from the last call. After Ctrl-C the agent keeps what
+        it has learned.
+
         Args:
             env: A Gymnasium env or vector env, an `MDP` or a `CompiledEnv`, or a function that
                 makes one. Where it is stepped in Python, each agent has its own.
+            steps: The steps that each agent takes, such as `1e6`.
+            episodes: The episodes that each agent finishes, in place of `steps`.
             points: The length of the history: by default 100 for `steps`, else one an episode.
             backend: "auto" compiles the env if that is provably the same problem, and otherwise
-                steps it. "compiled" and "cuda" raise with the reason if they cannot run it.
+                steps it, as "python" always does. "compiled" and "cuda" never step it in Python.
             threads: For a population; by default, the cores that this process may use.
             progress: Show a progress bar if the run lasts.
             callback: Called with the agent and the history so far at the end of each point.
                 Returning True, and nothing else, stops the run.
+
+        Returns:
+            The `History` of this call, whose arrays are `[point]` or `[agent, point]`.
+
+        Raises:
+            TypeError: Unless exactly one of `steps` and `episodes` is given.
+            ValueError: If the env's spaces are not the agent's, or it gives an invalid step.
+            NotCompilable: If `backend` is "compiled" or "cuda", and cannot run the env.
+            DivergenceError: If an update is not finite. The last finite values are kept.
+            RuntimeError: If the agent is already learning.
+            MemoryError: If the history would not fit in memory.
         """
         length = length_of(steps, episodes, points)
         with EnvPool(env, self._agent_states) as envs:
             plan = self._plan(envs.first, backend)
-            return self._learn(envs, plan, length, threads, progress, callback)
+            return self._learn(self._learner, envs, plan, length, threads, progress, callback)
 
     def evaluate(
         self,
@@ -117,29 +140,34 @@ class Agent(AgentMemory):
         backend: Backend = "auto",
         threads: int | None = None,
     ) -> NDArray[np.float64]:
-        """Play greedily, and return undiscounted returns: `[episode]`, or `[agent, episode]`.
+        """Play greedily, and leave the agent as it was.
 
-        The agent is left as it was. Without a `seed` the result depends on the agent's state alone.
-        Episodes are cut, with a warning, after `max_steps`: 10,000 if the env has no time limit.
+        Args:
+            env: A Gymnasium env or vector env, an `MDP` or a `CompiledEnv`, or a function that
+                makes one.
+            episodes: The episodes that each agent plays.
+            seed: For the env's chance. Without it, the result depends on the agent's state alone.
+            max_steps: Cut episodes at this length, with a `RuntimeWarning`. The default is the
+                env's time limit, or 10,000 if it has none.
+            backend: As in `learn`.
+            threads: As in `learn`.
+
+        Returns:
+            Undiscounted returns, `[episode]` or `[agent, episode]`.
+
+        Raises:
+            ValueError: If the env's spaces are not the agent's, or the agent's values hold a NaN.
+            NotCompilable: If `backend` is "compiled" or "cuda", and cannot run the env.
         """
         total = checks.count("episodes", episodes)
         asked = None if max_steps is None else checks.count("max_steps", max_steps)
-        agent_states = self._evaluation_states()
-        if seed is None:
-            agent_states["rng_counter"] ^= np.uint64(2**63)
-        else:
-            seeds = np.random.SeedSequence(checks.count("seed", seed, 0, 2**256), spawn_key=(1,))
-            seed_streams(agent_states, seeds, np.arange(self._count))
-            agent_states["steps"] = 0  # which count towards an env's seed
-
+        seed = None if seed is None else checks.count("seed", seed, 0, LARGEST_SEED)
+        agent_states = self._states_to_play(seed)
         with EnvPool(env, agent_states) as envs:
             plan, length = self._plan(envs.first, backend), length_of(None, total, None)
-            own_limit = plan.compiled.time_limit if plan.compiled else time_limit_of(plan.env)
+            own_limit = time_limit_in(plan)
             limit = asked or (NO_LIMIT if own_limit else ENDLESS_EPISODE)
-            job = self._job(agent_states, lambda _: self._greedy_in(plan), length, envs, threads)
-            job.time_limit, job.evaluating = limit, True
-            with contextlib.closing(plan.runner(job)) as runner:
-                runner.run_until(total)
+            job = self._play(agent_states, envs, plan, length, limit, threads)
         if limit < (own_limit or NO_LIMIT) and (cut := job.rollouts["cut"].sum()):
             warnings.warn(
                 f"{cut} of {total * self._count} episodes were cut after {limit} steps, so their "
@@ -154,15 +182,33 @@ class Agent(AgentMemory):
     ) -> Any:
         """Return the greedy action, the lowest of any that tie, without exploring or learning.
 
-        The arguments are those of `act`. A lone agent also takes a batch of observations.
+        Args:
+            observation: One observation or a batch. A population takes one for each agent.
+            mask: Flags for the legal actions, `[action]` or `[batch, action]`. Without it, a table
+                keeps to the last mask that it learned under in that state.
+            agents: An index, indices or flags, to ask only some of a population.
+
+        Returns:
+            A value of the action space, or a batch of them.
+
+        Raises:
+            ValueError: If an observation is outside the space, a mask allows no action, or the
+                state's values hold a NaN.
         """
         self._raise_dropped_error()
         return self._predictor._predict(observation, mask, agents)
 
     def reset(self, agents: ArrayLike | None = None) -> None:
-        """Make agents newborn, all by default. Their random streams carry on.
+        """Make agents forget all that they have learned, and set their clocks to 0.
 
-        A table that they share is left alone unless `agents` is None.
+        Their random streams carry on. A table that they share is reset only if `agents` is None.
+
+        Args:
+            agents: An index, indices or flags; by default all the agents.
+
+        Raises:
+            ValueError: If `agents` names one that the population does not have.
+            RuntimeError: If the agent is learning.
         """
         indices = slice(None) if agents is None else chosen(agents, self._count)
         with self._exclusively():
@@ -173,7 +219,12 @@ class Agent(AgentMemory):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything needed to resume exactly. `fastrl.load` reads it back.
 
-        The file, a `.npz` under exactly this name, is replaced whole or not at all.
+        Args:
+            path: The file, a `.npz` under exactly this name. It is replaced whole or not at all.
+
+        Raises:
+            OSError: If the file cannot be written.
+            TypeError: If the class extends none of fastrl's algorithms; pickle such an agent.
         """
         saving.save(self, path)
 
@@ -188,9 +239,11 @@ class Agent(AgentMemory):
     # What a subclass may change about a run.
 
     def _prefetcher(self, plan: select.RunPlan) -> Learner | None:
+        """Return a learner that plays ahead to warm the cache, where that pays."""
         return None
 
     def _plan(self, env: Any, backend: str) -> select.RunPlan:
+        """Check an env against the agent, and choose the backend."""
         masked = self._options["use_action_mask"]
         return select.choose(env, self._observations, self._actions, masked, backend)
 
@@ -198,12 +251,41 @@ class Agent(AgentMemory):
         """Take note of where the agent is about to learn."""
 
     def _greedy_in(self, plan: select.RunPlan) -> Learner:
+        """Return the greedy policy, for the env of a plan."""
         return self._greedy()
 
     # The rest is plumbing.
 
+    def _states_to_play(self, seed: int | None) -> Any:
+        """Return copies of the agents' states, with random streams that training will not use."""
+        agent_states = self._evaluation_states()
+        if seed is None:
+            agent_states["rng_counter"] ^= np.uint64(2**63)
+        else:
+            seeds = np.random.SeedSequence(seed, spawn_key=(1,))
+            seed_streams(agent_states, seeds, np.arange(self._count))
+            agent_states["steps"] = 0  # which count towards an env's seed
+        return agent_states
+
+    def _play(
+        self,
+        agent_states: Any,
+        envs: EnvPool,
+        plan: select.RunPlan,
+        length: Length,
+        time_limit: int,
+        threads: int | None,
+    ) -> Job:
+        """Play greedily, and return the finished job."""
+        job = self._job(agent_states, lambda _: self._greedy_in(plan), length, envs, threads)
+        job.time_limit, job.evaluating = time_limit, True
+        with contextlib.closing(plan.runner(job)) as runner:
+            runner.run_until(length.total)
+        return job
+
     def _learn(
         self,
+        learner: Callable[[Placement], Learner],
         envs: EnvPool,
         plan: select.RunPlan,
         length: Length,
@@ -222,7 +304,7 @@ class Agent(AgentMemory):
             )
 
         with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
-            job = self._job(self._agent_states, self._learner, length, envs, threads)
+            job = self._job(self._agent_states, learner, length, envs, threads)
             job.report, job.prefetcher = report, self._prefetcher(plan)
             job.in_order, job.python_policy = self._shares_table, python_policy
             with contextlib.closing(plan.runner(job)) as runner:
@@ -270,3 +352,8 @@ class Agent(AgentMemory):
         steps, episodes = (own, other) if clock == "steps" else (other, own)
         rates = None if job.by_episodes else self._unbatched(stats.rates)[..., :points]
         return History(returns, lengths, steps, episodes, clock, plan.backend, plan.reason, rates)
+
+
+def time_limit_in(plan: select.RunPlan) -> int | None:
+    """Return the env's own limit on the steps of an episode, if it has one."""
+    return plan.compiled.time_limit if plan.compiled else time_limit_of(plan.env)

@@ -1,5 +1,7 @@
 """What a call of `learn` returns."""
 
+from __future__ import annotations
+
 import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -25,7 +27,6 @@ class History:
     Attributes:
         returns: The mean undiscounted return; NaN where no episode ended.
         lengths: The mean number of steps in an episode, likewise.
-        reward_rate: The mean reward of a step, in unfinished episodes too.
         steps: The steps taken in this call by the end of each point.
         episodes: The episodes finished in this call by the end of each point.
         clock: "steps" or "episodes", whichever the run was measured in.
@@ -44,7 +45,7 @@ class History:
 
     @functools.cached_property
     def reward_rate(self) -> NDArray[np.float64]:
-        """The mean reward of a step in each point. It is never NaN, as no episode need end."""
+        """The mean reward of a step in each point, in unfinished episodes too. It is never NaN."""
         return self.returns / self.lengths if self._rates is None else self._rates
 
     def summary(self, confidence: float = 0.95, measure: Measure | None = None) -> dict[str, Any]:
@@ -58,6 +59,9 @@ class History:
         Returns:
             The clock, the `mean` over agents, its interval from `low` to `high`, and the `runs`
             that it counts. A summary of reward rates says so in a column `measure`.
+
+        Raises:
+            ValueError: If `confidence` is not between 0 and 1, or `measure` is unknown.
         """
         measure = self._measure(measure)
         times, values = (np.atleast_2d(getattr(self, name)) for name in (self.clock, measure))
@@ -65,9 +69,21 @@ class History:
         return {self.clock: times[0], **plotting.interval(values, confidence), **named}
 
     def plot(
-        self, ax: "Axes | None" = None, label: str | None = None, measure: Measure | None = None
-    ) -> "Axes":
-        """Draw `summary`'s mean, in a 95% confidence band for a population. Needs Matplotlib."""
+        self, ax: Axes | None = None, label: str | None = None, measure: Measure | None = None
+    ) -> Axes:
+        """Draw the mean of `summary`, in a 95% confidence band for a population.
+
+        Args:
+            ax: The Matplotlib Axes to draw on; by default those of a new figure.
+            label: The curve's name in the legend.
+            measure: As in `summary`.
+
+        Returns:
+            The Axes.
+
+        Raises:
+            ImportError: If Matplotlib is not installed.
+        """
         measure = self._measure(measure)
         return plotting.draw(ax, self.summary(measure=measure), self.clock, label, measure)
 

@@ -1,4 +1,4 @@
-"""What every agent is made of: options, spaces, minds and memory."""
+"""What every agent is made of: its options, its spaces, its state and its arrays."""
 
 import contextlib
 import copy
@@ -20,13 +20,15 @@ from fastrl._core.errors import handle_owners
 from fastrl._core.jit.parts import outlive, revoke
 from fastrl._core.learner import Learner
 from fastrl._core.random import seed_streams
-from fastrl.agents import options, schedules
+from fastrl.agents import schedules
+from fastrl.agents.allowed import Count, Flag, Range, Seed
+from fastrl.agents.options import Configurable, Option, SpaceArgument
 from fastrl.backends.job import Placement
 from fastrl.embedding._entries import Entries
 from fastrl.embedding._stepper import Stepper
 from fastrl.spaces.space import Space
 
-_claiming = threading.Lock()
+_learning_lock = threading.Lock()
 # What other libraries call an attribute, and what it may be called here.
 _SYNONYMS = {
     ("q",): ("q_table", "qtable", "q_values", "qvalues", "table", "values"),
@@ -48,63 +50,56 @@ class Block(NamedTuple):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
-def scheduled(name: str, doc: str) -> Any:
-    """Return the property of an option that takes a schedule, and may be assigned to."""
+class AgentMemory(Configurable, Stepper):
+    """The storage behind `Agent`. A family of agents fills in the methods marked for a subclass."""
 
-    def assign(agent: "AgentMemory", value: Any) -> None:
-        agent._reschedule(name, value)
-
-    return property(lambda agent: agent._options[name], assign, doc=doc)
-
-
-def fixed(name: str) -> Any:
-    """Return the property of an option that can be read but not changed."""
-
-    def confirm(agent: "AgentMemory", value: Any) -> None:
-        given = getattr(agent, "_options", {})
-        if name not in given or not np.array_equal(given[name], value):
-            raise AttributeError(
-                f"{name} is an option, fixed when a {type(agent).__name__} is built"
-            )
-
-    return property(lambda agent: agent._options[name], confirm, doc=f"The option `{name}`.")
-
-
-class AgentMemory(Stepper):
-    """A subclass checks its options into `_options`, calls `_allocate` and then `_start`, and
-    supplies `_learner`, `_greedy` and `_renew`.
-    """
+    observation_space: SpaceArgument = SpaceArgument(
+        kw_only=False, doc="The observations, as a count or a Gymnasium space."
+    )
+    action_space: SpaceArgument = SpaceArgument(
+        kw_only=False, doc="The actions, as a count or a finite Gymnasium space."
+    )
+    gamma: Option[ArrayLike] = Option(default=0.99, allowed=Range(0, 1), doc="The discount γ.")
+    n_agents: Option[int | None] = Option(
+        default=None,
+        allowed=Count(),
+        sweepable=False,
+        doc="The size of a population of independent learners, whose arrays then have a leading "
+        "axis of this length. None is a lone agent.",
+    )
+    seed: Option[ArrayLike | None] = Option(
+        default=None,
+        allowed=Seed(),
+        sweepable=False,
+        doc="The seed of all that the agent draws. Agent i's random stream depends on this and on "
+        "i alone. With None a seed is drawn, and the attribute shows it.",
+    )
+    use_action_mask: Option[bool] = Option(
+        default=False,
+        allowed=Flag(),
+        doc='Whether to obey `info["action_mask"]` from Gymnasium envs.',
+    )
 
     _byte_limit = math.inf  # set while loading, so that a file cannot ask for more than it holds
 
-    def __init__(
-        self,
-        observations: Space,
-        actions: Space,
-        *,
-        gamma: ArrayLike,
-        n_agents: int | None,
-        seed: ArrayLike | None,
-        use_action_mask: bool,
-    ) -> None:
+    def __init__(self, observation_space: Any, action_space: Any, **options: Any) -> None:
         self._subclass_attributes = set(vars(self))  # what a user's subclass has set so far
-        name = self._name = type(self).__name__
-        if n_agents is not None:
-            n_agents = checks.count(f"{name}: n_agents", n_agents)
-        self._observations, self._actions, self._count = observations, actions, n_agents or 1
-        self._shares_table = False
-        self._handles: list[Handle] = []  # that users may hold, and that are still valid
+        self._name = type(self).__name__
+        self._options = self._checked_options(options)
+        if self._options["seed"] is None:
+            self._options["seed"] = np.random.SeedSequence().entropy
+        self._count: int = self._options["n_agents"] or 1
+        self._observations = self._observations_from(observation_space)
+        self._actions = Space(action_space, "action", as_vector=False)
         # For saving, as the caller may go on to edit the originals.
         self._spaces_as_given = [
             each.gym if isinstance(each.gym, Discrete) else copy.deepcopy(each.gym)
-            for each in (observations, actions)
+            for each in (self._observations, self._actions)
         ]
-        self._options: dict[str, Any] = {
-            "gamma": options.per_agent(name, "gamma", gamma, n_agents),
-            "n_agents": n_agents,
-            "seed": options.seed(name, seed, n_agents),
-            "use_action_mask": options.flag(name, "use_action_mask", use_action_mask),
-        }
+        self._shares_table = False
+        self._handles: list[Handle] = []  # that users may hold, and that are still valid
+        self._build()
+        self._start()
 
     def __setattr__(self, name: str, value: Any) -> None:
         cls = type(self)
@@ -121,43 +116,21 @@ class AgentMemory(Stepper):
         super().__setattr__(name, value)
 
     @property
-    def observation_space(self) -> Any:
-        """The Gymnasium space of observations."""
-        return self._observations.gym
-
-    @property
-    def action_space(self) -> Any:
-        """The Gymnasium space of actions."""
-        return self._actions.gym
-
-    @property
-    def n_agents(self) -> int | None:
-        """The size of the population, or None for a lone agent."""
-        return self._options["n_agents"]
-
-    @property
-    def gamma(self) -> Any:
-        """The discount."""
-        return self._options["gamma"]
-
-    @property
-    def seed(self) -> Any:
-        """The seed that was given, or else drawn."""
-        return self._options["seed"]
-
-    @property
     def steps(self) -> Any:
-        """The steps learned from so far, over all calls: an int, or `[agent]`."""
+        """The steps learned from so far, over all calls, as an int or `[agent]`."""
         return self._clock("steps")
 
     @property
     def episodes(self) -> Any:
-        """The episodes finished so far, over all calls: an int, or `[agent]`."""
+        """The episodes finished so far, over all calls, as an int or `[agent]`."""
         return self._clock("episodes")
 
     @property
     def handle(self) -> Handle:
-        """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code."""
+        """The agent as an argument for `fastrl.kernels.act` and `observe`, inside `@njit` code.
+
+        Those raise a `ValueError` once the agent is freed, or has got another kind of schedule.
+        """
         handle = self._lent_handle()
         outlive(handle)
         handle_owners[self._agent_states.ctypes.data] = self
@@ -165,7 +138,7 @@ class AgentMemory(Stepper):
 
     @property
     def capsule(self) -> Any:
-        """The agent for C, C++ and Cython: a capsule of the `fastrl_agent` in `fastrl.h`."""
+        """The agent for C, C++ and Cython, as a capsule of the `fastrl_agent` in `fastrl.h`."""
         self._lent_handle()
         return self._entries.capsule()
 
@@ -176,6 +149,14 @@ class AgentMemory(Stepper):
         return f"{self._name}({self.observation_space}, {self.action_space}{arguments})"
 
     # What a subclass supplies.
+
+    def _observations_from(self, space: Any) -> Space:
+        """Return the reader of observations, for what the constructor was given."""
+        raise TypeError(f"{self._name} is a base class; build an algorithm such as QLearning")
+
+    def _build(self) -> None:
+        """Check how the options fit together and with the spaces, and call `_allocate`."""
+        raise NotImplementedError
 
     def _learner(self, placement: Placement) -> Learner:
         """Return the algorithm, over this agent's memory."""
@@ -189,18 +170,11 @@ class AgentMemory(Stepper):
         """Give agents their initial values. `fresh` memory is still all zeros."""
         raise NotImplementedError
 
-    def _checked_schedule(self, name: str, value: Any) -> Any:
-        return schedules.checked(self._name, name, value, self.n_agents)
-
-    def _install(self, name: str, agents: Any = slice(None)) -> None:
-        """Write a scheduled option where its rule reads it."""
-        raise NotImplementedError
-
     def _change_kind(self, name: str, new: Any) -> None:
         """Get the memory ready for another kind of schedule."""
 
     def _field_bounds(self) -> dict[str, tuple[int, int]]:
-        """Return the values that rules can safely find in a mind's fields, for loading."""
+        """Return the values that rules can safely find in the fields of a loaded state."""
         return {"action": (0, self._actions.size - 1)}
 
     def _extra_arrays(self) -> dict[str, Any]:
@@ -211,17 +185,18 @@ class AgentMemory(Stepper):
         """Check and adopt what `_extra_arrays` gave, from among a file's arrays."""
 
     def _seen_masks(self) -> MaskMemory:
+        """Return where `act` and `observe` record the masks that they are given."""
         return MaskMemory()
 
     # What a subclass calls.
 
     def _allocate(self, blocks: dict[str, Block]) -> None:
-        """Make the minds, and the arrays of `_memory`, which are what is saved."""
+        """Make the agents' states and the arrays of `_memory`, which are what is saved."""
         size = sum(each.nbytes for each in blocks.values()) + self._count * AGENT_STATE.itemsize
         if size > self._byte_limit:
             raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
-        crowd = f" with n_agents={self._count:,}" if self.n_agents else ""
-        checks.fits_in_memory(f"{self._name}{crowd}", size)
+        population = f" with n_agents={self._count:,}" if self.n_agents else ""
+        checks.fits_in_memory(f"{self._name}{population}", size)
         self._blocks, self._nbytes = blocks, size
         self._memory = {
             name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
@@ -229,6 +204,26 @@ class AgentMemory(Stepper):
         self._agent_states = agent_states = aligned_zeros((self._count,), AGENT_STATE)
         agent_states["index"] = agent_states["lane"] = np.arange(self._count)
         agent_states["gamma"] = self.gamma
+
+    def _schedules(self) -> dict[str, schedules.Scheduled]:
+        """Return what each option allows, for those that take a schedule and are in use."""
+        return {
+            name: option.allowed
+            for name, option in self._declared.items()
+            if isinstance(option.allowed, schedules.Scheduled) and self._options[name] is not None
+        }
+
+    def _install(self, name: str, agents: Any = slice(None)) -> None:
+        """Write a scheduled option where its rule reads it."""
+        record, records = self._schedules()[name].record, self._agent_states
+        if record in self._memory:
+            records = self._memory | {clock: records[clock] for clock in ("steps", "episodes")}
+        schedules.install(self._options[name], records, record, agents)
+
+    def _per_agent(self, name: str) -> Any:
+        """Return a numeric option as `[agent]`, for a rule to index by `agent.index`."""
+        kind = np.int64 if self._declared[name].allowed.whole else np.float64
+        return np.full(self._count, self._options[name], kind)
 
     def _start(self, streams: Any = None) -> None:
         """Seed the agents, give them their initial values, and connect `act` and `observe`."""
@@ -241,11 +236,12 @@ class AgentMemory(Stepper):
             seed_streams(self._agent_states, np.random.SeedSequence(self.seed), streams)
         self._renew(slice(None), fresh=True)
         self._rebuild()
+        # A pickle leaves these attributes out, as `saving.restore` makes them again.
         self._own = {*vars(self), "_own", "_predictor", "_byte_limit"} - self._subclass_attributes
 
     def _rebuild(self) -> None:
         """Connect `act`, `observe` and `predict` to the learner as it now is."""
-        self._plug(self, self._handle(self._learner(Placement()), self._agent_states))
+        self._connect_to(self, self._handle(self._learner(Placement()), self._agent_states))
         vars(self).pop("_predictor", None)
 
     def _memory_with(self, blocks: dict[str, Block]) -> dict[str, Any]:
@@ -254,15 +250,11 @@ class AgentMemory(Stepper):
             name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
         }
 
-    def _checked_dtype(self, dtype: Any) -> np.dtype[Any]:
-        if not any(np.dtype(kind) == dtype for kind in (np.float64, np.float32)):
-            raise TypeError(f"{self._name}: dtype must be float64 or float32, got {dtype!r}")
-        return np.dtype(dtype)
-
     # The rest is plumbing.
 
     def _reschedule(self, name: str, value: Any) -> None:
-        old, new = self._options[name], self._checked_schedule(name, value)
+        old = self._options[name]
+        new = self._declared[name].allowed.checked(f"{self._name}: {name}", value, self.n_agents)
         if old is None:
             raise AttributeError(
                 f"this {self._name} was not built with {name}, so it cannot be set"
@@ -283,21 +275,27 @@ class AgentMemory(Stepper):
 
     @cached_property
     def _predictor(self) -> Stepper:
-        return self._plug(Stepper(), self._handle(self._greedy(), self._evaluation_states()))
+        return self._connect_to(Stepper(), self._handle(self._greedy(), self._evaluation_states()))
 
-    def _plug(self, stepper: Stepper, handle: Handle) -> Stepper:
+    def _connect_to(self, stepper: Stepper, handle: Handle) -> Stepper:
         entries = Entries(handle, self._name)
         stepper._connect(entries, self._observations, self._actions, self.n_agents is None)
         return stepper
 
     def _handle(self, learner: Learner, agent_states: Any) -> Handle:
         space = self._observations
-        kind = Vectors(space.n_inputs) if space.as_vector else Indices(space.size)
+        kind = Vectors(n_inputs=space.n_inputs) if space.as_vector else Indices(n_states=space.size)
         seen = self._seen_masks() if agent_states is self._agent_states else MaskMemory()
-        return Handle(learner, kind, seen, agent_states, self._actions.size)
+        return Handle(
+            learner=learner,
+            observations=kind,
+            seen=seen,
+            agent_states=agent_states,
+            n_actions=self._actions.size,
+        )
 
     def _evaluation_states(self) -> Any:
-        """Return copies of the minds, for play that leaves no mark."""
+        """Return copies of the agents' states, for play that must not change the agents."""
         self._raise_dropped_error()
         agent_states = aligned_zeros((self._count,), AGENT_STATE)
         agent_states.view(np.uint8)[:] = self._agent_states.view(np.uint8)
@@ -319,8 +317,9 @@ class AgentMemory(Stepper):
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[None]:
+        """Refuse other calls that would change the agent, until the body ends."""
         self._raise_dropped_error()
-        with _claiming:
+        with _learning_lock:
             if self._learning:
                 raise RuntimeError(
                     f"this {self._name} is already in learn, in a thread or callback"

@@ -29,9 +29,19 @@ _SAVED_FIELDS = {
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote, to go on exactly where that left off. No code in the file is run.
+    """Read what `Agent.save` wrote, to go on exactly where that left off.
 
-    A file that is cut short, foreign or from a newer fastrl gets a `ValueError` that names it.
+    No code in the file is run.
+
+    Args:
+        path: The file. `~` is the home folder.
+
+    Returns:
+        An agent of the fastrl class that was saved, or that the saved agent's class extends.
+
+    Raises:
+        OSError: If the file cannot be read.
+        ValueError: If it is damaged, holds no agent, or comes from a newer fastrl.
     """
     with archive.read(path, KIND, VERSION) as (header, arrays):
         if header["class"] not in CLASSES:
@@ -40,11 +50,13 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def save(agent: "Agent", path: str | os.PathLike[str]) -> None:
-    """Write an agent under the name of its class, or of the fastrl class that that extends."""
+    """Write an agent under the name of its class, or of the fastrl class that it extends."""
     name = next((cls.__name__ for cls in type(agent).__mro__ if cls in CLASSES.values()), None)
     if name is None:
         raise TypeError(f"load could not rebuild a {type(agent).__name__}: pickle it instead")
     header, arrays = snapshot(agent)
+    known = CLASSES[name]._declared  # a subclass may have declared more
+    header["options"] = {key: value for key, value in header["options"].items() if key in known}
     archive.write(path, KIND, VERSION, {"class": name, **header}, arrays)
 
 
@@ -72,7 +84,7 @@ def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent"
         options["q"] = np.array(arrays["q"][0, 0])
     agent = cls.__new__(cls)
     agent._byte_limit = 2 * sum(array.nbytes for array in arrays.values())
-    # The nearest constructor of ours, as a subclass's may take other arguments.
+    # A user's subclass may take other arguments, so call the nearest constructor of fastrl's.
     ours = next((base for base in cls.__mro__ if base in CLASSES.values()), cls)
     ours.__init__(agent, *decode(header["spaces"], arrays), **options)
     fill(agent, arrays)
@@ -80,7 +92,7 @@ def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent"
 
 
 def fill(agent: "Agent", arrays: dict[str, Any]) -> None:
-    """Give an agent saved arrays, but no value that a rule would use as an index out of range."""
+    """Copy saved arrays into an agent, refusing any index that is out of range."""
     for name, target in agent._memory.items():
         block = agent._blocks.get(name)
         _fill(name, target, arrays[name], block.bounds if block else None)

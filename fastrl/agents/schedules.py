@@ -4,6 +4,8 @@ Time is the agent's own count of steps or episodes, over all its calls. Any numb
 array with one value for each agent of a population.
 """
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -12,33 +14,58 @@ from numpy.typing import ArrayLike
 
 from fastrl._common import checks
 from fastrl._core import schedules as rules
-from fastrl.agents import options
+from fastrl.agents.allowed import Range, require_one_each
 from fastrl.envs.native import CACHE_BYTES
 
 _TINY = 1e-100
-_NUMBERS = "start", "end", "steps", "episodes", "decay", "floor", "power", "scale"
+_RANGES = {
+    "start": Range(0),
+    "end": Range(0),
+    "floor": Range(0),
+    "decay": Range(0, 1),
+    "power": Range(0),
+    "scale": Range(1),
+    "steps": Range(1, whole=True),
+    "episodes": Range(1, whole=True),
+}
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The base of `Linear`, `Exponential`, `Visits` and `Settling`."""
+    """The base of `Linear`, `Exponential`, `Visits` and `Settling`: a value that changes.
+
+    A schedule fits wherever a step size or a rate of exploration does. Time is the agent's own
+    count of steps or episodes, over all its calls. Any number in a schedule may be an array with
+    one value for each agent of a population. Schedules are immutable.
+    """
 
     def __post_init__(self) -> None:
         for name, value in self._numbers().items():
-            vars(self)[name] = options.number(type(self).__name__, name, value)
+            vars(self)[name] = _RANGES[name].numbers(f"{type(self).__name__}: {name}", value)
 
     def _numbers(self) -> dict[str, Any]:
         optional = "steps", "episodes"
         return {
             name: value
             for name, value in vars(self).items()
-            if name in _NUMBERS and not (name in optional and value is None)
+            if name in _RANGES and not (name in optional and value is None)
         }
 
 
 @dataclass(frozen=True)
 class Linear(Schedule):
-    """A straight line from `start` to `end` over so many `steps` or `episodes`, then `end`."""
+    """A straight line from `start` to `end`, and `end` from then on.
+
+    Args:
+        start: The value at time 0, at least 0.
+        end: The final value, at least 0.
+        steps: The steps that it takes to reach `end`.
+        episodes: The episodes that it takes, in place of `steps`.
+
+    Raises:
+        TypeError: Unless exactly one of `steps` and `episodes` is given.
+        ValueError: If a number is out of range.
+    """
 
     start: ArrayLike
     end: ArrayLike
@@ -54,7 +81,17 @@ class Linear(Schedule):
 
 @dataclass(frozen=True)
 class Exponential(Schedule):
-    """`start` · `decay`^t, but at least `floor`, where t counts steps or episodes as `per` says."""
+    """A value that shrinks by a constant factor: `max(start * decay**t, floor)` at time t.
+
+    Args:
+        start: The value at time 0, at least 0.
+        decay: The factor, from 0 to 1.
+        floor: The lowest value, at least 0.
+        per: Whether t counts each "step" or each "episode".
+
+    Raises:
+        ValueError: If a number is out of range.
+    """
 
     start: ArrayLike
     decay: ArrayLike
@@ -68,8 +105,16 @@ class Exponential(Schedule):
 
 @dataclass(frozen=True)
 class Visits(Schedule):
-    """1 / n^`power`. For `alpha`, n counts the updates of the state and action, this one included;
-    for exploration, the choices made in the state.
+    """A value that falls with the number of visits n: `1 / n**power`.
+
+    For `alpha`, n counts the updates of the state and action, this one included. For exploration
+    it counts the choices made in the state. It needs a table, and does not work with `Tiles`.
+
+    Args:
+        power: At least 0. With 1, a step size makes each value the mean of its targets.
+
+    Raises:
+        ValueError: If a number is out of range.
     """
 
     power: ArrayLike = 1.0
@@ -77,8 +122,17 @@ class Visits(Schedule):
 
 @dataclass(frozen=True)
 class Settling(Schedule):
-    """The default `alpha`: (1 + (n − 1) / `scale`)^(−3/4), but at most `start`, where n counts the
-    updates of the state and action, this one included. The power is rounded up by as much as 2.5%.
+    """The default `alpha` of a table: `min(start, (1 + (n - 1) / scale)**-0.75)`.
+
+    Here n counts the updates of the state and action, this one included. The power is rounded up
+    by as much as 2.5%. It does not work with `Tiles`.
+
+    Args:
+        start: The largest step size, from 0 to 1.
+        scale: At least 1. The larger it is, the later the step size falls.
+
+    Raises:
+        ValueError: If a number is out of range.
     """
 
     start: ArrayLike = 0.3
@@ -97,22 +151,35 @@ def counts_type(value: Any) -> Any:
     return np.float64 if isinstance(value, Visits) else None
 
 
-def checked(owner: str, name: str, value: Any, n_agents: int | None) -> Any:
-    """Return a number, array or schedule, all of whose values are in the range of option `name`."""
-    if not isinstance(value, Schedule):
-        return options.per_agent(owner, name, value, n_agents)
-    if isinstance(value, Settling) and name != "alpha":
-        raise ValueError(f"{owner}: {name} cannot be Settling, which is a table's step size")
-    for field, number in value._numbers().items():
-        label = f"{name}'s {field}"
-        options.per_agent(
-            owner, name if field in ("start", "end", "floor") else field, number, n_agents, label
-        )
-    return value
+@dataclass(frozen=True)
+class Scheduled(Range):
+    """What an option allows if it takes a schedule. Such an option can also be assigned to."""
+
+    _: KW_ONLY
+    record: str  # the field of the agent's state, or the block, from which its rule reads it
+    counts: Literal["pairs", "states"] | None = None  # what `Visits` counts, if it is allowed
+
+    def describe(self) -> str:
+        return f"{super().describe()} It may be a `Schedule`, and can be assigned to later."
+
+    def checked(self, label: str, value: Any, n_agents: int | None) -> Any:
+        if not isinstance(value, Schedule):
+            return super().checked(label, value, n_agents)
+        if counts_type(value) and self.counts is None:
+            kind = type(value).__name__
+            raise ValueError(f"{label} cannot be {kind}, as this agent counts no states for it")
+        if isinstance(value, Settling) and self.counts != "pairs":
+            raise ValueError(f"{label} cannot be Settling, which is a table's step size")
+        for field, numbers in value._numbers().items():
+            if field in ("start", "end", "floor"):  # values that the option itself will take
+                self.numbers(f"{label}'s {field}", numbers)
+            if isinstance(numbers, np.ndarray):
+                require_one_each(f"{label}'s {field}", len(numbers), n_agents)
+        return value
 
 
 def install(value: Any, agent_states: Any, field: str, agents: Any = slice(None)) -> None:
-    """Write the numbers of a schedule into some minds, as of the time that those have reached."""
+    """Write a schedule into `field` of some agents' states, as of each agent's own time."""
     given = (
         value._numbers()
         if isinstance(value, Schedule)
@@ -120,16 +187,10 @@ def install(value: Any, agent_states: Any, field: str, agents: Any = slice(None)
     )
     numbers = {name: each[agents] if np.ndim(each) else each for name, each in given.items()}
     if isinstance(value, Linear):
-        start, end, clock = (
-            numbers["start"],
-            numbers["end"],
-            "steps" if "steps" in numbers else "episodes",
-        )
-        rate, low, high = (
-            (end - start) / numbers[clock],
-            np.minimum(start, end),
-            np.maximum(start, end),
-        )
+        clock = "steps" if "steps" in numbers else "episodes"
+        start, end = numbers["start"], numbers["end"]
+        rate = (end - start) / numbers[clock]
+        low, high = np.minimum(start, end), np.maximum(start, end)
         now = np.clip(start + rate * agent_states[clock][agents], low, high)
         numbers = {"value": now, "rate": rate, "low": low, "high": high}
     elif isinstance(value, Exponential):
@@ -147,12 +208,14 @@ def install(value: Any, agent_states: Any, field: str, agents: Any = slice(None)
 def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:
     """Return the rule that reads what `install` wrote. `counts` are of `counts_type`."""
     if isinstance(value, Linear):
-        return rules.Linear(value.episodes is not None)
+        return rules.Linear(per_episode=value.episodes is not None)
     if isinstance(value, Exponential):
-        return rules.Exponential(value.per == "episode")
+        return rules.Exponential(per_episode=value.per == "episode")
     if counts_type(value) is None:
         return rules.Constant()
     far = counts is not None and counts[0].nbytes > CACHE_BYTES // 16
     if isinstance(value, Visits):
-        return rules.Visits(counts, cells_per_slot, far)
-    return rules.Settling(counts, cells_per_slot, far, rules.SETTLING_POWERS)
+        return rules.Visits(counts=counts, cells_per_slot=cells_per_slot, far=far)
+    return rules.Settling(
+        counts=counts, cells_per_slot=cells_per_slot, far=far, powers=rules.SETTLING_POWERS
+    )

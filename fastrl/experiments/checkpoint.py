@@ -11,9 +11,9 @@ import numpy as np
 from fastrl._common import archive
 from fastrl._common.gym_audit import NotCompilable
 from fastrl.agents.options_json import encode
+from fastrl.agents.populations import Snapshot
 from fastrl.envs.gym_tables import translate
 from fastrl.experiments import format_1
-from fastrl.experiments.internals import Runs
 from fastrl.experiments.results import CURVES
 from fastrl.experiments.tasks import Outcome, Task
 from fastrl.models.mdp import MDP
@@ -39,7 +39,7 @@ class Checkpoint:
         self.done = np.zeros(shape[:2], bool)
         self.arrays = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
         self.arrays["greedy"] = np.zeros(shape[:2])
-        self.agents: list[tuple[Any, Any, Runs]] = []
+        self.agents: list[tuple[Any, Any, Snapshot]] = []
         self.defaults: dict[str, Any] = {}
         self.notes: dict[str, str] | None = None
         self._next_write, self._unsaved = 0.0, False
@@ -115,12 +115,12 @@ class Checkpoint:
             self.refuse(", ".join(differing))
 
 
-def _agents_in(arrays: dict[str, Any]) -> list[tuple[Any, Any, Runs]]:
-    states: dict[str, Runs] = {}
+def _agents_in(arrays: dict[str, Any]) -> list[tuple[Any, Any, Snapshot]]:
+    states: dict[str, Snapshot] = {}
     for member, array in arrays.items():
         if member.startswith("agents/") and not member.endswith("/runs"):
             _, index, part, name = member.split("/")
-            getattr(states.setdefault(index, Runs({}, {})), part)[name] = array
+            getattr(states.setdefault(index, Snapshot({}, {})), part)[name] = array
     places = (arrays[f"agents/{index}/runs"] for index in states)
     return [(at[0], at[1], state) for at, state in zip(places, states.values(), strict=True)]
 
@@ -134,6 +134,10 @@ def _table_digest(env: Any) -> str | None:
 
 
 def _digest(value: Any) -> str:
+    """Return the digest of an argument of `sweep`, the same for 1 and 1.0 and any order of keys.
+
+    Files hold both this and `format_1.digest`, so neither can change.
+    """
     arrays: dict[str, Any] = {}
 
     def plain(part: Any) -> Any:

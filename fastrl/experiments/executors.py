@@ -12,6 +12,8 @@ _GUESSED_WORKERS = 4  # that share a GPU, where an executor does not say
 
 
 class Workers:
+    """Runs tasks on an executor, or with None in this thread."""
+
     def __init__(self, work: Work, executor: Executor | None) -> None:
         self._work: Any = work
         self._submit: Callable[..., Any] | None = executor.submit if executor else None

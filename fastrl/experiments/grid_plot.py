@@ -1,5 +1,7 @@
 """A picture of a grid world's values and policy."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,16 +19,25 @@ _UP, _RIGHT, _DOWN, _LEFT = (-1, 0), (0, 1), (1, 0), (0, -1)
 def plot_grid(
     source: Any,
     world: Any,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     moves: Sequence[tuple[int, int]] | None = None,
-) -> "Axes":
+) -> Axes:
     """Colour each cell by its value, and point an arrow along its greedy action. Needs Matplotlib.
 
     Args:
         source: A lone tabular agent, or what a planner returned.
         world: A FrozenLake or CliffWalking env, or `(rows, columns)` for states in reading order.
+        ax: The Matplotlib Axes to draw on; by default those of a new figure.
         moves: Each action's step as (rows down, columns right). By default they are the env's, or
             else up, right, down, left.
+
+    Returns:
+        The Axes.
+
+    Raises:
+        TypeError: If `source` has no table, or `world` is not a grid.
+        ValueError: If the table or `moves` does not fit the grid.
+        ImportError: If Matplotlib is not installed.
     """
     tiles, usual_moves = _layout(world)
     if not (hasattr(source, "q") and hasattr(source, "policy")):

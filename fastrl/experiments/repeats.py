@@ -9,9 +9,10 @@ import numpy as np
 from fastrl.backends.job import Length
 from fastrl.experiments.tasks import Outcome, Task, Work
 
-Run = Callable[..., Iterator[tuple[Task, Outcome]]]  # of the runs wanted, and what to do with each
+# Takes flags for the runs wanted, `[setting, seed]`, and optionally a function that does a task.
+Run = Callable[..., Iterator[tuple[Task, Outcome]]]
 
-_SHARE, _FEWEST, _MOST = 5, 2, 12
+_SHARE, _FEWEST, _MOST = 5, 2, 12  # a fifth of the finished runs are repeated, from 2 to 12
 _TRIAL_STEPS = 100
 _UNREPEATABLE = (
     "path= needs an env whose runs repeat, as that is how a sweep knows its env again, but two "
@@ -21,7 +22,7 @@ _UNREPEATABLE = (
 
 
 def require_repeatable(run: Run, shape: tuple[int, ...]) -> None:
-    """Find out before the work, with two short runs, if it could never be resumed."""
+    """Require two short runs to agree, as otherwise the sweep could never be resumed."""
     first = np.zeros(shape, bool)
     first[0, 0] = True
     one, other = (outcome for _ in range(2) for _, outcome in run(first, _briefly))
@@ -78,7 +79,7 @@ def _briefly(work: Work, task: Task) -> Outcome:
 
 def _everything(outcome: Outcome) -> dict[str, Any]:
     assert outcome.agents
-    own = outcome.agents.own  # which shows noise in the observations too
+    own = outcome.agents.own  # unlike the returns, these also show noise in the observations
     return outcome.arrays | {
         f"agent {name}": np.frombuffer(own[name].tobytes(), "u1") for name in own
     }

@@ -1,5 +1,7 @@
 """What a sweep returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,6 +29,13 @@ class SweepResult:
     points that count, or none in its second half, all are scored by their reward a step.
 
     Attributes:
+        settings: The options of each setting, in the order of the first axis.
+        returns: The mean undiscounted return in each point; NaN where no episode ended.
+        lengths: The mean number of steps in an episode, likewise.
+        steps: The steps taken by the end of each point.
+        episodes: The episodes finished by the end of each point.
+        clock: "steps" or "episodes", whichever the runs were measured in.
+        reward_rate: The mean reward of a step in each point, in unfinished episodes too.
         greedy: `[setting, seed]`, the mean return of each run's final greedy policy.
         agents: With `keep_agents=True`, each run's lone agent as `agents[setting][seed]`.
     """
@@ -60,13 +69,16 @@ class SweepResult:
     @property
     def best(self) -> dict[str, Any]:
         """The setting with the highest mean score while it learned."""
-        return dict(
-            self.settings[int(np.argmax(self._scores(self._measure(None), None).mean(axis=1)))]
-        )
+        scores = self._scores(self._measure(None), None)
+        return dict(self.settings[int(np.argmax(scores.mean(axis=1)))])
 
     @property
     def best_greedy(self) -> dict[str, Any]:
-        """The setting whose final greedy policies have the highest mean return."""
+        """The setting whose final greedy policies have the highest mean return.
+
+        Raises:
+            ValueError: If a setting's runs all come from a checkpoint of format 1.
+        """
         if np.isnan(self.greedy).all(axis=1).any():
             raise ValueError(
                 "runs from a checkpoint of format 1 have no greedy score; to do them again, "
@@ -88,6 +100,10 @@ class SweepResult:
             The options; the `mean` score, its interval from `low` to `high`, and the `runs` that it
             counts; the mean `reward_rate`; and the mean `greedy` score, from `greedy_low` to
             `greedy_high`. A summary that scores by reward rates says so in a column `measure`.
+
+        Raises:
+            ValueError: If `confidence` is not between 0 and 1, `last` is not a positive whole
+                number, or `measure` is unknown.
         """
         measure = self._measure(measure, last)
         named = {} if measure == "returns" else {"measure": [measure] * len(self.settings)}
@@ -105,6 +121,7 @@ class SweepResult:
         }
 
     def _is_endless(self, last: int | None = None) -> bool:
+        """Say whether some run ended no episode in its second half, or in its `last` points."""
         second_half = self.returns[..., self.returns.shape[2] // 2 :]
         return bool(np.isnan(second_half[..., _final(last)]).all(axis=2).any())
 
@@ -112,7 +129,7 @@ class SweepResult:
         if asked is not None:
             checks.one_of("measure", asked, tuple(plotting.MEASURES))
             return asked
-        known = not np.isnan(self.reward_rate).any()  # as it may not be, from format 1
+        known = not np.isnan(self.reward_rate).any()  # a checkpoint of format 1 may lack the rates
         return "reward_rate" if self._is_endless(last) and known else "returns"
 
     def _scores(self, measure: Measure, last: int | None) -> Any:
@@ -128,12 +145,24 @@ class SweepResult:
         return np.average(self.reward_rate[..., _final(last)], axis=2, weights=spans)
 
     def plot(
-        self, ax: "Axes | None" = None, x: str | None = None, measure: Measure | None = None
-    ) -> "Axes":
-        """Draw each setting's learning curve or, against the numeric option `x`, its score.
+        self, ax: Axes | None = None, x: str | None = None, measure: Measure | None = None
+    ) -> Axes:
+        """Draw each setting's learning curve, or its score against one option.
 
-        `measure` is as in `summary`. Bands and bars are 95% confidence intervals. Beyond the
-        best ten, lines are grey and unlabelled. Needs Matplotlib.
+        Bands and bars are 95% confidence intervals. Beyond the best ten, lines are grey and
+        unlabelled.
+
+        Args:
+            ax: The Matplotlib Axes to draw on; by default those of a new figure.
+            x: The name of a numeric option, to draw scores against it.
+            measure: As in `summary`.
+
+        Returns:
+            The Axes.
+
+        Raises:
+            ValueError: If `x` is not a number in every setting.
+            ImportError: If Matplotlib is not installed.
         """
         if x is not None and not all(
             isinstance(each.get(x), int | float) for each in self.settings
@@ -147,7 +176,7 @@ class SweepResult:
             self._draw_scores(ax, x, measure)
         return ax
 
-    def _draw_curves(self, ax: "Axes", measure: Measure) -> None:
+    def _draw_curves(self, ax: Axes, measure: Measure) -> None:
         times = getattr(self, self.clock)[0, 0]
         leaders = _leaders(self.summary(measure=measure)["mean"])
         for index, setting in enumerate(self.settings):
@@ -157,7 +186,7 @@ class SweepResult:
             else:
                 ax.plot(times, curve["mean"], **_FAINT)
 
-    def _draw_scores(self, ax: "Axes", x: str, measure: Measure) -> None:
+    def _draw_scores(self, ax: Axes, x: str, measure: Measure) -> None:
         summary = self.summary(measure=measure)
         lines: dict[str | None, list[int]] = {}
         for index in np.argsort(summary[x]):

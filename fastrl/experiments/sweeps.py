@@ -1,11 +1,13 @@
 """Settings × seeds, run as populations."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
@@ -13,15 +15,15 @@ import numpy as np
 
 from fastrl._common import checks
 from fastrl._common.progress import progress_bar
+from fastrl.agents import populations
+from fastrl.agents.allowed import LARGEST_SEED, Flag
 from fastrl.agents.base import Agent, Backend
-from fastrl.agents.neural import SarsaCritic
-from fastrl.agents.options import flag, number
-from fastrl.agents.tabular.base import TabularAgent
+from fastrl.agents.options import options_of
 from fastrl.backends.cuda import device as gpu
 from fastrl.backends.job import length_of
 from fastrl.backends.select import RunPlan, thread_count
 from fastrl.envs import copies
-from fastrl.experiments import format_1, internals, repeats
+from fastrl.experiments import format_1, repeats
 from fastrl.experiments.checkpoint import Checkpoint
 from fastrl.experiments.executors import Workers
 from fastrl.experiments.results import SweepResult
@@ -53,40 +55,53 @@ def sweep(
 ) -> SweepResult:
     """Train `seeds` agents under each setting, and return their curves and greedy scores.
 
-    Run j of a setting is agent j of `agent.for_env(env, n_agents=seeds, seed=seed, **setting)`,
-    however the work is shared out; on a vector env, each run has all the sub-envs. `steps`,
-    `episodes`, `points`, `backend`, `threads` and `progress` are as in `learn`.
+    A setting is one combination of options. Its run j is agent j of
+    `agent.for_env(env, n_agents=seeds, seed=seed, **setting)`, however the work is shared out.
 
     Args:
         agent: An agent class, such as `fastrl.Sarsa`.
-        env: As in `learn`, or a function that makes one. Each run gets its own, as it was given.
-        settings: A list of values for each option, for every combination; or a list of settings.
+        env: As in `Agent.learn`. Each run gets its own, as it was given; on a vector env, each
+            run has all the sub-envs.
+        settings: A dict with a list of values for each option, which stands for every
+            combination; or a list of settings, each a dict.
+        seeds: The runs of each setting.
+        steps: The steps of each run.
+        episodes: The episodes of each run, in place of `steps`.
+        points: The length of each curve, as in `Agent.learn`.
+        seed: The seed from which all the runs' random streams follow.
         executor: Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`.
-            Each of its tasks uses one thread unless `threads` is given.
-        path: A file that keeps finished runs, so that the same call resumes from it. A file from
-            a different sweep is refused.
+        path: A file that keeps finished runs, so that the same call resumes from it.
         keep_agents: Return the trained agents too, and keep them in `path`.
-        options: Agent options that all settings share.
+        backend: As in `Agent.learn`.
+        threads: For each task: by default one on an executor, and otherwise all usable cores.
+        progress: Show a progress bar if the sweep lasts.
+        **options: Agent options that all settings share.
+
+    Returns:
+        A `SweepResult`, whose curves are `[setting, seed, point]`.
 
     Raises:
-        TypeError: If a Python env cannot be copied; give a function that makes one.
-        ValueError: If `path` belongs to another sweep, or the env's runs do not repeat.
-        FloatingPointError: If a run diverges.
+        TypeError: If an option is unknown, or a Python env cannot be copied; give a function
+            that makes one.
+        ValueError: If an option is out of range, `path` belongs to another sweep, or there is a
+            `path` and the env's runs do not repeat.
+        DivergenceError: If a run diverges. It names the setting.
+        MemoryError: If the results would not fit in memory.
     """
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise TypeError(f"agent must be a class such as fastrl.Sarsa, got {agent!r:.80}")
-    if issubclass(agent, SarsaCritic):
+    if not populations.is_comparable(agent):
         raise TypeError(
-            "a sweep compares returns, and a SarsaCritic's are those of the given policy"
+            f"a sweep compares returns, and a {agent.__name__}'s are those of the given policy"
         )
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             "executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), "
             f"got {executor!r:.80}"
         )
-    listed, length = _listed(settings, options), length_of(steps, episodes, points)
-    n_seeds, seed = checks.count("seeds", seeds), checks.count("seed", seed, 0, 2**256)
-    keep_agents = flag("sweep", "keep_agents", keep_agents)
+    listed, length = _listed(agent, settings, options), length_of(steps, episodes, points)
+    n_seeds, seed = checks.count("seeds", seeds), checks.count("seed", seed, 0, LARGEST_SEED)
+    keep_agents = Flag().checked("sweep: keep_agents", keep_agents)
     cores = 1 if executor and threads is None else thread_count(threads)
     shape, runs = (len(listed), n_seeds, length.points), len(listed) * n_seeds
     results_size = _POINT_BYTES * math.prod(shape)
@@ -95,7 +110,8 @@ def sweep(
     with contextlib.ExitStack() as stack:
         sample = stack.enter_context(Source(env, False).opened()) if copies.is_factory(env) else env
         trial = _largest(agent, sample, listed, options)
-        plan, size = internals.plan_of(trial, sample, backend), internals.size_of(trial)
+        plan = populations.plan_for(trial, sample, backend)
+        size, light = populations.cost_of(trial)
         if keep_agents:
             needed = results_size + 2 * size * runs
             checks.fits_in_memory(f"Keeping {runs:,} agents", needed, "; drop keep_agents=")
@@ -105,7 +121,8 @@ def sweep(
         identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}
         identity |= {"seeds": n_seeds, "backend": in_python, **length._asdict()}
         checkpoint = stack.enter_context(Checkpoint(path, identity, sample, shape))
-        options = (checkpoint.defaults if issubclass(agent, TabularAgent) else {}) | options
+        old_defaults, declared = checkpoint.defaults, options_of(agent)
+        options = {name: old_defaults[name] for name in old_defaults if name in declared} | options
 
         in_threads = backend == "cuda" and isinstance(executor, ThreadPoolExecutor)
         device = gpu.current_device() if in_threads else None
@@ -115,10 +132,10 @@ def sweep(
         if backend == "cuda":  # half, which leaves room for the env and for other programs
             batch = min(_GPU_TASK_BYTES, workers.gpu_memory() // 2) // size
         else:
-            batch = 1 if in_python else _batch(runs, size, cores, trial, bool(executor))
+            batch = 1 if in_python else _batch(runs, size, cores, light, bool(executor))
 
         def run(wanted: Any, do: Any = None) -> Iterator[tuple[Task, Outcome]]:
-            return workers.run(tasks_for(wanted, listed, options, max(1, batch)), do)
+            return workers.run(tasks_for(agent, wanted, listed, options, max(1, batch)), do)
 
         def finish(wanted: Any) -> None:
             count = runs - wanted.sum()
@@ -143,20 +160,20 @@ def _largest(cls: Any, env: Any, listed: list[dict[str, Any]], options: dict[str
     """Return the largest agent of the sweep, and find any mistake before the work starts."""
 
     def trials() -> Iterator[Agent]:
-        for group in grouped(listed):
-            for name in group.columns.keys() - {"initial_q"}:
-                number(cls.__name__, name, group.columns[name])
+        for group in grouped(cls, listed):
+            for name, column in group.columns.items():
+                options_of(cls)[name].checked(cls.__name__, column, len(column))
             for extreme in np.min, np.max:
                 values = {name: extreme(column) for name, column in group.columns.items()}
                 yield cls.for_env(env, seed=0, **options | group.first | values)
 
-    return max(trials(), key=internals.size_of)
+    return max(trials(), key=lambda trial: populations.cost_of(trial).nbytes)
 
 
-def _batch(runs: int, size: int, cores: int, trial: Agent, spread: bool) -> int:
+def _batch(runs: int, size: int, cores: int, light: bool, spread: bool) -> int:
     """Return how many runs of `size` bytes make a task for the fused loop."""
     share = runs // (_EXECUTOR_TASKS if spread else _TASKS)
-    busy = cores * (8 if internals.is_light(trial) else 1)
+    busy = cores * (8 if light else 1)  # light agents take turns on a core, eight at a time
     busy = min(busy, runs // _TASKS) if spread else busy
     return min(max(share, busy), _TASK_BYTES // size)
 
@@ -164,8 +181,9 @@ def _batch(runs: int, size: int, cores: int, trial: Agent, spread: bool) -> int:
 def _require_same_env(
     checkpoint: Checkpoint, run: repeats.Run, plan: RunPlan, source: Source
 ) -> None:
+    """Check an env that is not a table against the checkpoint, by repeating runs if it can."""
     repeatable = checkpoint.done
-    if plan.backend == "python":  # whose runs in format 1 had other seeds
+    if plan.backend == "python":  # runs from format 1, which have no greedy score, had other seeds
         repeatable = repeatable & ~np.isnan(checkpoint.arrays["greedy"])
     if repeatable.any():
         if differing := repeats.difference(run, repeatable, checkpoint.arrays):
@@ -190,16 +208,18 @@ def _require_same_env(
 def _lone_agents(
     work: Work, env: Any, listed: list[Any], options: dict[str, Any], checkpoint: Checkpoint
 ) -> list[list[Any]]:
+    for_env: Callable[..., Agent] = work.agent.for_env
     agents = np.empty(checkpoint.done.shape, object)
     for settings, seeds, state in checkpoint.agents:
         for index, (setting, seed) in enumerate(zip(settings, seeds, strict=True)):
-            agent = work.agent.for_env(env, seed=work.seed, **options | listed[setting])
-            internals.adopt(agent, state, index)
+            agent = for_env(env, seed=work.seed, **options | listed[setting])
+            populations.restore_member(agent, state, index)
             agents[setting, seed] = agent
     return agents.tolist()
 
 
-def _listed(settings: Any, options: dict[str, Any]) -> list[dict[str, Any]]:
+def _listed(cls: type[Agent], settings: Any, options: dict[str, Any]) -> list[dict[str, Any]]:
+    """Check `settings`, and return them as a list of dicts."""
     if isinstance(settings, Mapping):
         for name, values in settings.items():
             if isinstance(values, str) or not np.iterable(values):
@@ -215,7 +235,8 @@ def _listed(settings: Any, options: dict[str, Any]) -> list[dict[str, Any]]:
     names = {name for setting in settings for name in setting}
     if twice := names & options.keys():
         raise TypeError(f"{min(twice)} is given both in settings and as an option")
-    if fixed := (names | options.keys()) & {"n_agents", "seed", "q"}:
+    reserved = {name for name, option in options_of(cls).items() if not option.sweepable}
+    if fixed := (names | options.keys()) & reserved:
         raise TypeError(f"a sweep makes its own agents from seeds= and seed=, so drop {min(fixed)}")
     return [
         {

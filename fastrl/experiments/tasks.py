@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastrl._core.errors import DivergenceError
-from fastrl.agents.base import Backend
+from fastrl.agents import populations
+from fastrl.agents.base import Agent, Backend
+from fastrl.agents.options import options_of
 from fastrl.backends.cuda import device as gpu
 from fastrl.backends.job import Length
-from fastrl.experiments import greedy, internals
+from fastrl.experiments import greedy
 from fastrl.experiments.sources import Source
-
-_PER_AGENT = {
-    *("alpha", "gamma", "epsilon", "temperature", "initial_q", "lam", "n", "planning_steps"),
-    *("learning_rate", "actor_learning_rate", "entropy"),
-}
 
 
 @dataclass(frozen=True)
@@ -33,15 +30,17 @@ class Task:
 
 
 class Outcome(NamedTuple):
+    """What a task gives back."""
+
     arrays: dict[str, Any]  # each [run, ...]
-    agents: internals.Runs | None
+    agents: populations.Snapshot | None
 
 
 @dataclass(frozen=True)
 class Work:
     """What all the tasks of a sweep have in common."""
 
-    agent: Any
+    agent: type[Agent]
     source: Source
     length: Length
     seed: int
@@ -68,7 +67,7 @@ class Work:
             }
             arrays["other_clock"] = history.steps if clock == "episodes" else history.episodes
             arrays["greedy"] = greedy.scores(agents, env, self.length, self.backend, self.threads)
-        return Outcome(arrays, internals.state_of(agents) if self.keep_agents else None)
+        return Outcome(arrays, populations.snapshot(agents) if self.keep_agents else None)
 
     def free_gpu_memory(self) -> int:
         with self._on_device():
@@ -78,23 +77,13 @@ class Work:
     def _prepared(self, task: Task) -> Iterator[tuple[Any, Any]]:
         with contextlib.ExitStack() as stack:
             env = stack.enter_context(self.source.opened())
-            agents = self._population(task, env)
-            if self.source.makes:  # again, from the run's own seed, as `learn` would
+            agents = populations.build(
+                self.agent, env, self.seed, task.seeds, task.options, task.varied
+            )
+            if self.source.makes:  # make the env again from the run's own seed, as `learn` would
                 stack.close()
-                env = stack.enter_context(self.source.opened(internals.key(agents)))
+                env = stack.enter_context(self.source.opened(populations.env_key(agents)))
             yield agents, env
-
-    def _population(self, task: Task, env: Any) -> Any:
-        options = task.options | task.varied
-        # With all three axes, its meaning cannot depend on the number of agents in the task.
-        if "initial_q" in task.varied:
-            options["initial_q"] = task.varied["initial_q"][:, None, None]
-        elif np.ndim(options.get("initial_q", 0)):
-            lone = self.agent.for_env(env, seed=self.seed, **task.options)
-            options["initial_q"] = np.array(lone.initial_q, ndmin=3)
-        agents = self.agent.for_env(env, n_agents=len(task.seeds), seed=self.seed, **options)
-        internals.restart(agents, task.seeds)
-        return agents
 
     def _on_device(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.device is None else gpu.on_device(self.device)
@@ -108,25 +97,31 @@ class Group(NamedTuple):
     columns: dict[str, Any]  # each member's numbers
 
 
-def grouped(listed: list[dict[str, Any]]) -> list[Group]:
+def grouped(cls: type[Agent], listed: list[dict[str, Any]]) -> list[Group]:
+    """Put together the settings that one population of this class can hold."""
+    per_agent = {name for name, option in options_of(cls).items() if option.allowed.per_agent}
+
+    def is_number(name: str, value: Any) -> bool:
+        return name in per_agent and isinstance(value, numbers.Real)
+
     alike: dict[Any, list[int]] = {}
     for index, setting in enumerate(listed):
-        key = tuple((name, _is_number(name, value) or id(value)) for name, value in setting.items())
+        key = tuple((name, is_number(name, value) or id(value)) for name, value in setting.items())
         alike.setdefault(key, []).append(index)
     groups = []
     for members in alike.values():
         first = listed[members[0]]
-        names = [name for name, value in first.items() if _is_number(name, value)]
+        names = [name for name, value in first.items() if is_number(name, value)]
         columns = {name: np.array([listed[member][name] for member in members]) for name in names}
         groups.append(Group(members, first, columns))
     return groups
 
 
 def tasks_for(
-    wanted: Any, listed: list[dict[str, Any]], options: dict[str, Any], batch: int
+    cls: type[Agent], wanted: Any, listed: list[dict[str, Any]], options: dict[str, Any], batch: int
 ) -> Iterator[Task]:
     """Share out the runs that are `wanted`, `[setting, seed]`, at most `batch` to a task."""
-    for indices, first, columns in grouped(listed):
+    for indices, first, columns in grouped(cls, listed):
         members = np.array(indices)
         which, seeds = np.nonzero(wanted[members])
         for start in range(0, len(seeds), batch):
@@ -135,7 +130,3 @@ def tasks_for(
             settings = members[rows]
             described = [listed[index] for index in settings]
             yield Task(settings, seeds[start : start + batch], options | first, varied, described)
-
-
-def _is_number(name: str, value: Any) -> bool:
-    return name in _PER_AGENT and isinstance(value, numbers.Real)

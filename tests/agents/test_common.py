@@ -12,9 +12,10 @@ from support import TABULAR, cliff, drive, state_of
 
 import fastrl
 from fastrl import kernels
+from fastrl.agents.populations import comparable_classes
 from fastrl.agents.saving import CLASSES
 
-AGENTS = [cls for cls in CLASSES.values() if cls is not fastrl.SarsaCritic]
+AGENTS = list(comparable_classes().values())
 every_agent = pytest.mark.parametrize("cls", AGENTS)
 every_table = pytest.mark.parametrize("cls", TABULAR)
 
@@ -162,13 +163,11 @@ def test_overflow_is_an_error_and_leaves_finite_values(cls):
 
 
 @every_table
-def test_reset_makes_an_agent_newborn(cls):
-    agent, newborn = trained(cls, initial_q=2), cls.for_env(cliff(), initial_q=2, seed=1)
+def test_reset_makes_an_agent_as_new(cls):
+    agent, new = trained(cls, initial_q=2), cls.for_env(cliff(), initial_q=2, seed=1)
     drive(agent, cliff(), 5)
     agent.reset()
-    differing = {
-        key for key, value in state_of(agent)[1].items() if state_of(newborn)[1][key] != value
-    }
+    differing = {key for key, value in state_of(agent)[1].items() if state_of(new)[1][key] != value}
     assert differing == {"mind_rng_a", "mind_rng_b", "mind_rng_c", "mind_rng_counter"}
 
 

@@ -184,5 +184,5 @@ def test_a_copy_honours_a_subclasss_slots_and_getstate():
 
     agent = Logging(3, 2)
     agent.title, agent.log = "first", sys.stdout
-    twin = copy.deepcopy(agent)
-    assert (twin.title, twin.log, state_of(twin)) == ("first", None, state_of(agent))
+    duplicate = copy.deepcopy(agent)
+    assert (duplicate.title, duplicate.log, state_of(duplicate)) == ("first", None, state_of(agent))

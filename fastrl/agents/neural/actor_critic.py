@@ -1,117 +1,96 @@
 """A policy network, improved by the SARSA critic."""
 
+from __future__ import annotations
+
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from fastrl._core.agent_state import SCHEDULE_STATE
 from fastrl._core.learner import Learner
 from fastrl._core.neural import learners
 from fastrl.agents import schedules
-from fastrl.agents.memory import Block, scheduled
-from fastrl.agents.neural.base import Activation, ControlAgent, Optimizer, Rate
-from fastrl.agents.schedules import Linear
+from fastrl.agents.allowed import Size
+from fastrl.agents.memory import Block
+from fastrl.agents.neural.base import ControlAgent, Rate
+from fastrl.agents.options import Option
+from fastrl.agents.schedules import Linear, Scheduled
 from fastrl.backends.job import Placement
 from fastrl.spaces.network_inputs import InputLayout
 
-_LEARNING_RATE = Linear(1e-3, 2.5e-4, steps=200_000)
-_ACTOR_LEARNING_RATE = Linear(7e-4, 1e-4, steps=200_000)
-_ENTROPY = Linear(0.1, 0.01, steps=100_000)
-
 
 class ActorCritic(ControlAgent):
-    """On-policy control. A softmax policy π acts, a SARSA critic fits its values q on each batch of
-    fresh transitions, and after several batches π climbs Σ π(a | s) q(s, a) + `entropy` · H(π).
+    """On-policy control by a softmax policy network π, and a SARSA critic q of its values.
 
-    `predict` and `evaluate` take the most probable action.
+    The critic takes a gradient step on each batch of fresh transitions, with its target held
+    fixed. After `critic_updates` batches, π takes one on all of their states::
 
-    Args:
-        observation_space: A count or a Gymnasium space. Discrete parts become one-hot inputs, and
-            other numbers are standardised by their running mean and deviation.
-        action_space: A count, or a finite Gymnasium space.
-        hidden, activation, optimizer, dtype: As for `SarsaCritic`, and used for both networks.
-        learning_rate, gamma, target_sync, batch_size: The critic's.
-        actor_learning_rate: The policy's step size: a number or a schedule.
-        entropy: The weight of the policy's entropy, in units of the root-mean-square reward: a
-            number or a schedule.
-        critic_updates: How many go to each update of the policy, which uses all of their states.
-        n_agents, seed, use_action_mask: As for the tabular agents. Both learning rates, `gamma`
-            and `entropy` may hold one value for each agent.
+        q descends  ½ [r + γ q(s′, a′) − q(s, a)]²
+        π climbs    Σ π(b | s) q(s, b) + entropy · H(π(· | s))
+
+    The sum is over actions b, and H is the entropy. Both networks have the same `hidden`,
+    `activation`, `optimizer` and `dtype`. `predict` and `evaluate` take the most probable action.
+
+    Source: the policy gradient theorem, summed over all actions, in Sutton and Barto,
+    *Reinforcement Learning: An Introduction*, 2nd ed., sections 13.2 and 13.3.
     """
 
-    _settings: ClassVar = {
-        "learning_rate": "alpha",
-        "entropy": "exploration",
-        "actor_learning_rate": "actor_alpha",
-    }
-
-    def __init__(
-        self,
-        observation_space: Any,
-        action_space: Any,
-        *,
-        hidden: Sequence[int] = (64, 64),
-        activation: Activation = "tanh",
-        learning_rate: Rate = _LEARNING_RATE,
-        gamma: ArrayLike = 0.99,
-        optimizer: Optimizer = "adam",
-        target_sync: int | None = None,
-        batch_size: int = 16,
-        actor_learning_rate: Rate = _ACTOR_LEARNING_RATE,
-        entropy: Rate = _ENTROPY,
-        critic_updates: int = 8,
-        dtype: DTypeLike = "float32",
-        n_agents: int | None = None,
-        seed: ArrayLike | None = None,
-        use_action_mask: bool = False,
-    ) -> None:
-        super().__init__(
-            InputLayout(observation_space),
-            action_space,
-            hidden=hidden,
-            activation=activation,
-            learning_rate=learning_rate,
-            gamma=gamma,
-            optimizer=optimizer,
-            target_sync=target_sync,
-            batch_size=batch_size,
-            dtype=dtype,
-            n_agents=n_agents,
-            seed=seed,
-            use_action_mask=use_action_mask,
-        )
-        self._take_schedule("actor_learning_rate", actor_learning_rate)
-        self._take_schedule("entropy", entropy)
-        batches = self._options["critic_updates"] = self._size("critic_updates", critic_updates)
-        # Small outputs make the first policy nearly uniform.
-        self._architectures["actor"] = dataclasses.replace(
-            self._architectures["critic"], name="actor", target_sync=None, output_gain=0.01
-        )
-        size = self._options["batch_size"]
-        settings = Block((self._count,), SCHEDULE_STATE)
-        self._finish(batches * size, max(2, batches) * size, actor_alpha=settings)
-
-    actor_learning_rate = scheduled("actor_learning_rate", "The policy's step size. Assignable.")
-    entropy = scheduled("entropy", "The weight of the policy's entropy. It may be assigned to.")
+    actor_learning_rate: Option[Rate] = Option(
+        default=Linear(7e-4, 1e-4, steps=200_000),
+        allowed=Scheduled(0, record="actor_alpha"),
+        doc="The step size of the policy network.",
+    )
+    entropy: Option[Rate] = Option(
+        default=Linear(0.1, 0.01, steps=100_000),
+        allowed=Scheduled(0, record="exploration"),
+        doc="The weight of the policy's entropy, in units of the root-mean-square reward.",
+    )
+    critic_updates: Option[int] = Option(
+        default=8, allowed=Size(1, 2**16), doc="The critic's updates for each of the policy's."
+    )
+    learning_rate = ControlAgent.learning_rate.replace(default=Linear(1e-3, 2.5e-4, steps=200_000))
+    batch_size = ControlAgent.batch_size.replace(default=16)
 
     @property
     def actor_weights(self) -> list[NDArray[Any]]:
-        """Each layer's live `[input, output]`, in the policy network."""
+        """The live weights of the policy network, `[input, output]` for each layer."""
         return self._live("actor", "weights")
 
     @property
     def actor_biases(self) -> list[NDArray[Any]]:
-        """Each layer's live `[output]`, in the policy network."""
+        """The live biases of the policy network, `[output]` for each layer."""
         return self._live("actor", "biases")
 
     def probabilities(self, observation: Any) -> NDArray[np.float64]:
-        """Return the chance that `act` gives each action, unmasked, shaped as `action_values`."""
+        """Return the chance that `act` gives each action, where there is no mask.
+
+        Args:
+            observation: One observation, or a batch. All agents of a population get the same.
+
+        Returns:
+            `[action]`, or `[observation, action]` for a batch. A population adds a leading axis.
+
+        Raises:
+            ValueError: If an observation is outside the space, or is not finite.
+        """
         logits = self._outputs("actor", observation)
         odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
         return self._unbatched(odds / odds.sum(axis=-1, keepdims=True))
+
+    def _build(self) -> None:
+        critic = self._critic_architecture()
+        # Small outputs make the first policy nearly uniform.
+        actor = dataclasses.replace(critic, name="actor", target_sync=None, output_gain=0.01)
+        batches, size = self._options["critic_updates"], self._options["batch_size"]
+        self._allocate_networks(
+            critic,
+            actor,
+            capacity=batches * size,
+            rows=max(2, batches) * size,
+            actor_alpha=Block((self._count,), SCHEDULE_STATE),
+        )
 
     def _episode_blocks(self, lanes: int, layout: InputLayout) -> dict[str, Block]:
         masks = Block((lanes, -(-self._actions.size // 64) * 64), np.uint8)
@@ -119,10 +98,16 @@ class ActorCritic(ControlAgent):
 
     def _learner(self, placement: Placement) -> Learner:
         memory = self._memory_for(placement.lanes, self._layout)
-        schedule = schedules.rule_for(self.actor_learning_rate), memory["actor_alpha"]
-        masks = memory["last_masks"], memory["last_masks"].shape[1]
-        own = self._networks["actor"], *schedule, *masks
-        learner = self._assemble(learners.ActorCritic, memory, self._layout, *own)
+        learner = self._assemble(
+            learners.ActorCritic,
+            memory,
+            self._layout,
+            actor=self._networks["actor"],
+            actor_alpha=schedules.rule_for(self.actor_learning_rate),
+            actor_alphas=memory["actor_alpha"],
+            masks=memory["last_masks"],
+            mask_stride=memory["last_masks"].shape[1],
+        )
         return learners.with_trainer(learner)
 
     def _greedy(self) -> Learner:

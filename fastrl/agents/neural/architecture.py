@@ -53,12 +53,12 @@ class Architecture:
     target_sync: int | None
     dtype: str
     n_active: int  # inputs that are not zero at once, as a one-hot group has only one
-    output_gain: float  # on the last layer's first weights
+    output_gain: float  # scales the last layer's initial weights
     dueling: bool = False  # the last output is the state's value, and the others are advantages
 
     @property
     def size(self) -> int:
-        """The room for one copy of the parameters."""
+        """The numbers in one copy of the parameters, padding included."""
         return self._starts[-1]
 
     def blocks(self, n_agents: int) -> dict[str, Block]:
@@ -113,12 +113,12 @@ class Architecture:
         constants = np.zeros(1 + max(self.widths[1:]), self.dtype)
         constants[0] = 1
         network = Network(
-            products(self.dtype),
-            layers,
-            parameters,
-            memory[f"{self.name}_updates"],
-            aligned_zeros((n_agents, work_size), self.dtype),
-            constants,
+            products=products(self.dtype),
+            layers=layers,
+            parameters=parameters,
+            updates=memory[f"{self.name}_updates"],
+            work=aligned_zeros((n_agents, work_size), self.dtype),
+            constants=constants,
             routines=np.zeros(3, np.int64),
             size=size,
             n_copies=n_copies,

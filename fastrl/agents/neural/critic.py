@@ -1,10 +1,12 @@
 """The SARSA critic on its own: the values of a policy that the user gives."""
 
-import contextvars
+from __future__ import annotations
+
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -26,53 +28,52 @@ from fastrl.embedding._network_batch import BatchCalls
 from fastrl.envs.compile import spaces_of
 from fastrl.spaces.network_inputs import InputLayout
 
-# What one call of `learn` is about, which the critic itself does not keep.
-_lesson: contextvars.ContextVar[tuple[InputLayout, GivenPolicy]] = contextvars.ContextVar("lesson")
-
 
 class SarsaCritic(NeuralAgent):
-    """A network from a state to one value for each action, fitted to a policy that you choose.
+    """A network q from a state to one value for each action, fitted to a policy that you choose.
 
-    It minimises ½ (q(s, a) − [r + γ q(s′, a′)])² with the target held fixed, where a′ is the action
-    that the policy takes next. Inputs and rewards are not scaled. `weights` and `biases` are live:
-    what is written into them is obeyed. `act` and `evaluate` play greedily on the values.
+    Each update is a gradient step, with the target held fixed, on the mean of::
+
+        ½ [r + γ q(s′, a′) − q(s, a)]²
+
+    Here a′ is the action that the policy takes next, and q(s′, a′) is 0 on `terminated`. Inputs
+    and rewards are not scaled. What is written into `weights` and `biases` is obeyed. `act` and
+    `evaluate` play greedily on the values. A schedule's steps are transitions.
+
+    Source: semi-gradient SARSA, in Sutton and Barto, *Reinforcement Learning: An Introduction*,
+    2nd ed., section 10.1.
 
     Args:
         n_inputs: The numbers in a state. `for_env` counts them, one-hot for Discrete parts.
         n_actions: A count, or a finite Gymnasium space.
-        hidden: The width of each hidden layer; `()` makes the network linear.
-        activation: "tanh" or "relu".
-        learning_rate: A number, or a schedule whose steps are transitions.
-        gamma: The discount, from 0 to 1.
-        optimizer: "adam" or "sgd".
-        target_sync: If given, q(s′, a′) comes from a copy that is refreshed every so many updates.
-        seed: For the first weights, and for what the envs and a Python policy draw in `learn`.
-        batch_size: Fresh transitions in each update that `learn` makes.
-        dtype: float32 or float64.
-        n_agents: The size of a population, which adds a leading axis to every result.
-            `learning_rate` and `gamma` may then hold one value for each.
-        use_action_mask: Refuse actions that `info["action_mask"]` of a Gymnasium env forbids.
     """
 
-    _scales, _output_gain = False, 1.0
-    _settings: ClassVar = {"learning_rate": "alpha"}
+    observation_space = NeuralAgent.observation_space.replace(
+        doc="The states, as an unbounded `Box` of `n_inputs` numbers."
+    )
+    use_action_mask = NeuralAgent.use_action_mask.replace(
+        doc='Whether to refuse actions that `info["action_mask"]` of a Gymnasium env forbids.'
+    )
 
+    _improves_policy, _scales, _output_gain = False, False, 1.0
+
+    # Written out, as this class alone takes options by position.
     def __init__(
         self,
         n_inputs: int | spaces.Space[Any],
         n_actions: int | spaces.Space[Any],
-        hidden: Sequence[int] = (64, 64),
-        activation: Activation = "tanh",
-        learning_rate: Rate = 1e-3,
-        gamma: ArrayLike = 0.99,
-        optimizer: Optimizer = "adam",
-        target_sync: int | None = None,
-        seed: ArrayLike | None = None,
+        hidden: Sequence[int] = NeuralAgent.hidden.default,
+        activation: Activation = NeuralAgent.activation.default,
+        learning_rate: Rate = NeuralAgent.learning_rate.default,
+        gamma: ArrayLike = NeuralAgent.gamma.default,
+        optimizer: Optimizer = NeuralAgent.optimizer.default,
+        target_sync: int | None = NeuralAgent.target_sync.default,
+        seed: ArrayLike | None = NeuralAgent.seed.default,
         *,
-        batch_size: int = 1,
-        dtype: DTypeLike = "float32",
-        n_agents: int | None = None,
-        use_action_mask: bool = False,
+        batch_size: int = NeuralAgent.batch_size.default,
+        dtype: DTypeLike = NeuralAgent.dtype.default,
+        n_agents: int | None = NeuralAgent.n_agents.default,
+        use_action_mask: bool = NeuralAgent.use_action_mask.default,
     ) -> None:
         name = type(self).__name__
         if isinstance(n_inputs, spaces.Space) or hasattr(n_inputs, "observation_space"):
@@ -81,7 +82,7 @@ class SarsaCritic(NeuralAgent):
             n_actions = checks.count(f"{name}: n_actions", n_actions)
         shape = (checks.count(f"{name}: n_inputs", n_inputs, most=2**24),)
         super().__init__(
-            InputLayout(spaces.Box(-np.inf, np.inf, shape)),
+            spaces.Box(-np.inf, np.inf, shape),
             n_actions,
             hidden=hidden,
             activation=activation,
@@ -95,11 +96,19 @@ class SarsaCritic(NeuralAgent):
             seed=seed,
             use_action_mask=use_action_mask,
         )
-        size = self._options["batch_size"]
-        self._finish(size, 2 * max(size, network_batch.ROWS))
 
     def predict(self, states: ArrayLike) -> NDArray[np.float64]:  # type: ignore[override]
-        """Return `[batch, action]` values for `[batch, input]` states, or `[action]` for one."""
+        """Return the value of each action.
+
+        Args:
+            states: `[batch, input]`, or `[input]` for one state.
+
+        Returns:
+            `[batch, action]`, or `[action]` for one state. A population adds a leading axis.
+
+        Raises:
+            ValueError: If `states` has the wrong shape, or a number that is not finite.
+        """
         return self._calls.predict(states)
 
     def update(
@@ -111,11 +120,23 @@ class SarsaCritic(NeuralAgent):
         next_actions: ArrayLike,
         terminated: ArrayLike,
     ) -> NDArray[np.float64]:
-        """Take one step on a batch's mean loss, and return its TD errors from before the step.
+        """Take one step on a batch's mean loss. After an error the weights are as they were.
 
-        States are `[batch, input]`, and the rest `[batch]`; actions count from 0. An error is
-        r + γ q(s′, a′) − q(s, a), with no q(s′, a′) where `terminated`. A bad batch, or a step that
-        would diverge, raises and leaves the weights as they were.
+        Args:
+            states: `[batch, input]`.
+            actions: `[batch]`, counted from 0.
+            rewards: `[batch]`.
+            next_states: `[batch, input]`.
+            next_actions: `[batch]`, the actions that the policy takes in `next_states`.
+            terminated: `[batch]`, true where the next state's value is 0.
+
+        Returns:
+            The TD errors from before the step, r + γ q(s′, a′) − q(s, a), as `[batch]`. A
+            population adds a leading axis.
+
+        Raises:
+            ValueError: For a wrong shape, an action out of range or a number that is not finite.
+            DivergenceError: If the step would not be finite.
         """
         return self._calls.update(
             self, states, actions, rewards, next_states, next_actions, terminated
@@ -134,11 +155,29 @@ class SarsaCritic(NeuralAgent):
         progress: bool = False,
         callback: Callable[[Self, History], object] | None = None,
     ) -> History:
-        """Follow `policy(observation) -> action` in an env, and fit its action values.
+        """Follow a policy in an env, and fit its action values.
 
-        The policy sees the env's own observations. The network sees Discrete parts one-hot, if
-        that makes `n_inputs` numbers. An `@njit` policy runs inside the fused loop. The other
-        arguments are those of every agent's `learn`.
+        Args:
+            env: As in `Agent.learn`. The network sees the Discrete parts of its observations
+                one-hot, if that makes `n_inputs` numbers.
+            policy: A function from the env's own observation to an action. An `@njit` function
+                runs inside the compiled loop.
+            steps: The steps that each agent takes.
+            episodes: The episodes that each agent finishes, in place of `steps`.
+            points: As in `Agent.learn`.
+            backend: As in `Agent.learn`.
+            threads: As in `Agent.learn`.
+            progress: As in `Agent.learn`.
+            callback: As in `Agent.learn`.
+
+        Returns:
+            The `History` of the policy's own returns.
+
+        Raises:
+            ValueError: If the env's observations do not make `n_inputs` numbers, or the policy
+                returns an action that is not legal.
+            TypeError: If `policy` is not a function, or Numba cannot compile it for this env.
+            DivergenceError: If an update is not finite.
         """
         if not callable(policy):
             raise TypeError(
@@ -148,14 +187,16 @@ class SarsaCritic(NeuralAgent):
         with EnvPool(env, self._agent_states) as envs:
             layout, plan = self._layout_of(envs.first), self._plan(envs.first, backend)
             given = GivenPolicy(policy, layout, self._actions, plan.backend == "compiled")
-            token = _lesson.set((layout, given))
-            try:
-                with given.errors_raised():
-                    return self._learn(
-                        envs, plan, length, threads, progress, callback, not given.is_compiled
-                    )
-            finally:
-                _lesson.reset(token)
+            learner = functools.partial(self._learner_of, given, layout)
+            with given.errors_raised():
+                return self._learn(
+                    learner, envs, plan, length, threads, progress, callback, not given.is_compiled
+                )
+
+    def _build(self) -> None:
+        size = self._options["batch_size"]
+        rows = 2 * max(size, network_batch.ROWS)
+        self._allocate_networks(self._critic_architecture(), capacity=size, rows=rows)
 
     def _layout_of(self, env: Any) -> InputLayout:
         """The critic knows only its number of inputs, so each env's space is read anew."""
@@ -177,19 +218,23 @@ class SarsaCritic(NeuralAgent):
             return plan
         return plan._replace(compiled=dataclasses.replace(plan.compiled, users_code=True))
 
-    def _learner(self, placement: Placement) -> Learner:
-        layout, policy = _lesson.get()
+    def _learner_of(self, given: GivenPolicy, layout: InputLayout, placement: Placement) -> Learner:
         memory = self._memory_for(placement.lanes or self._count, layout)
-        return self._assemble(learners.SarsaOfPolicy, memory, layout, *policy.fields)
+        policy, context, refused = given.fields
+        return self._assemble(
+            learners.SarsaOfPolicy, memory, layout, policy=policy, context=context, refused=refused
+        )
 
     def _greedy_in(self, plan: select.RunPlan) -> Learner:
         return self._greedy_by("critic", self._layout_of(plan.env))
 
     def _rebuild(self) -> None:
         learner = self._assemble(learners.Sarsa, self._memory, self._layout)
-        self._plug(self, self._handle(learner, self._agent_states))
+        self._connect_to(self, self._handle(learner, self._agent_states))
         updater = network_batch.Batches(
-            learner.critic, schedules.rule_for(self.learning_rate), self._agent_states
+            network=learner.critic,
+            alpha=schedules.rule_for(self.learning_rate),
+            agent_states=self._agent_states,
         )
         predictor = self._architectures["critic"].build(
             self._memory, network_batch.ROWS, learns=False

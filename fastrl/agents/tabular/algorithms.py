@@ -1,47 +1,94 @@
 """The tabular algorithms. Each names its rule in `_core/tabular`, and the arrays it needs."""
 
 import math
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl._common import checks
 from fastrl._core.tabular import double, dyna, n_step, one_step, traces
 from fastrl._core.values import tables
-from fastrl.agents import options
+from fastrl.agents.allowed import OneOf, Range
 from fastrl.agents.memory import Block
+from fastrl.agents.options import Option
 from fastrl.agents.schedules import counts_type
-from fastrl.agents.tabular.base import TabularAgent, TabularOptions
+from fastrl.agents.tabular.base import TabularAgent
 from fastrl.backends.job import Placement
 
 
 class QLearning(TabularAgent):
-    """Learns the values of the best policy, however it explores. See `TabularAgent` for options."""
+    """Q-learning, which learns the values of the best policy, however it explores.
+
+    After a step from s by a, with reward r, to s′::
+
+        Q(s, a) += α [r + γ max Q(s′, ·) − Q(s, a)]
+
+    On `terminated` the next state's value is 0; on `truncated` it is kept.
+
+    Source: Watkins (1989); Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed.,
+    section 6.5.
+    """
 
     _rule = one_step.QLearning
 
 
 class Sarsa(TabularAgent):
-    """Learns the values of its own exploring policy. See `TabularAgent` for options."""
+    """SARSA, which learns the values of its own exploring policy.
+
+    After a step from s by a, with reward r, to s′::
+
+        Q(s, a) += α [r + γ Q(s′, a′) − Q(s, a)]
+
+    The next action a′ is drawn in `observe`, and the next `act` in s′ returns it. On `terminated`
+    the next state's value is 0; on `truncated` it is kept.
+
+    Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 6.4.
+    """
 
     _rule = one_step.Sarsa
 
 
 class ExpectedSarsa(TabularAgent):
-    """SARSA with the mean over next actions, not a sample. See `TabularAgent` for options."""
+    """Expected SARSA, which averages over the next action where SARSA samples it.
+
+    After a step from s by a, with reward r, to s′::
+
+        Q(s, a) += α [r + γ Σ π(b | s′) Q(s′, b) − Q(s, a)]
+
+    The sum is over actions b, and π is the exploring policy. On `terminated` the next state's
+    value is 0; on `truncated` it is kept.
+
+    Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 6.6.
+    """
 
     _rule = one_step.ExpectedSarsa
 
 
 class DoubleQLearning(TabularAgent):
-    """Q-learning without its upward bias, by two tables. See `TabularAgent` for options."""
+    """Double Q-learning, whose two tables remove Q-learning's upward bias.
+
+    After a step from s by a, with reward r, to s′::
+
+        A(s, a) += α [r + γ B(s′, argmax A(s′, ·)) − A(s, a)]
+
+    A coin decides at each step which table is A and which is B. The agent acts on their mean. On
+    `terminated` the next state's value is 0; on `truncated` it is kept.
+
+    Source: van Hasselt (2010); Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd
+    ed., section 6.7.
+    """
 
     _rule, _layers, _prefetchable = double.DoubleQLearning, 2, False
 
-    @TabularAgent.q.getter  # type: ignore[attr-defined]
-    def q(self) -> NDArray[Any]:
-        """The mean of the two tables, read-only: `[state, action]` or `[agent, state, action]`."""
+    q = TabularAgent.q.replace(
+        doc="The mean of the two tables, `[state, action]` or `[agent, state, action]`. It cannot "
+        "be written to or given; use `initial_q`."
+    )
+
+    def _write_table(self, new: ArrayLike) -> None:
+        raise AttributeError(f"{self._name}: q is a mean of two tables; pass initial_q= instead")
+
+    def _read_table(self) -> NDArray[Any]:
         halves = self._memory["q"]
         mean = self._unbatched(
             (0.5 * np.add(halves[:, 0], halves[:, 1], dtype=float)).astype(halves.dtype)
@@ -49,46 +96,44 @@ class DoubleQLearning(TabularAgent):
         mean.flags.writeable = False
         return mean
 
-    def _tables(self, placement: Placement) -> tuple[Any, ...]:
-        storage, second_table_offset = self._storage, self._state_bounds()[1] + 1
+    def _table_fields(self, placement: Placement) -> dict[str, Any]:
+        storage, offset = self._storage, self._state_bounds()[1] + 1
         plain = storage.plain()
-        mean = tables.Mean(plain.n_actions, plain, second_table_offset, storage.scratch())
-        return (
-            storage.summarised(mean, placement),
-            storage.summarised(plain, placement, 2),
-            second_table_offset,
+        mean = tables.Mean(
+            n_actions=plain.n_actions,
+            halves=plain,
+            second_table_offset=offset,
+            scratch=storage.scratch(),
         )
+        return {
+            "table": storage.summarised(mean, placement),
+            "halves": storage.summarised(plain, placement, 2),
+            "second_table_offset": offset,
+        }
 
 
 class TracedAgent(TabularAgent):
+    """The base of the algorithms with eligibility traces."""
+
+    lam: Option[ArrayLike] = Option(
+        default=0.9,
+        allowed=Range(0, 1),
+        doc="The decay λ of eligibility traces. They fade by γλ a step.",
+    )
+    trace: Option[Literal["replacing", "accumulating"]] = Option(
+        default="replacing",
+        allowed=OneOf("replacing", "accumulating"),
+        doc="Whether a revisit sets a trace back to 1, or adds 1 to it, which can diverge at a "
+        "large `alpha`.",
+    )
+
     _caches_max = _quick = False
-
-    def __init__(
-        self,
-        observation_space: Any,
-        action_space: Any,
-        *,
-        lam: ArrayLike = 0.9,
-        trace: Literal["replacing", "accumulating"] = "replacing",
-        **common: Unpack[TabularOptions],
-    ) -> None:
-        self._given = {"lam": lam, "trace": trace}
-        super().__init__(observation_space, action_space, **common)
-
-    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
-        return {
-            "lam": options.per_agent(self._name, "lam", given["lam"], self.n_agents),
-            "trace": checks.one_of(
-                f"{self._name}: trace", given["trace"], ("replacing", "accumulating")
-            ),
-        }
 
     def _change_kind(self, name: str, new: Any) -> None:
         super()._change_kind(name, new)
         if name == "alpha" and (counts_type(self.alpha) or counts_type(new)):
-            self._agent_states["n_pending"] = (
-                0  # only a count-based α is part of the traces' weights
-            )
+            # A count-based α is multiplied into the live traces, so they must be dropped.
+            self._agent_states["n_pending"] = 0
 
     def _negligible(self) -> float:
         return float(np.finfo(self._options["dtype"]).eps)
@@ -105,29 +150,59 @@ class TracedAgent(TabularAgent):
             "trace_positions": Block((lanes, n_cells), np.min_scalar_type(capacity + 2**16)),
         }
 
-    def _own_parts(self, memory: dict[str, Any]) -> tuple[Any, ...]:
+    def _rule_fields(self, memory: dict[str, Any]) -> dict[str, Any]:
         cells, positions = memory["trace_cells"], memory["trace_positions"]
-        lam = np.full(self._count, self._options["lam"])
-        kept = float(self._options["trace"] == "accumulating")
-        lists = cells, memory["trace_weights"], cells.shape[1], positions, positions.shape[1]
-        return (traces.Traces(*lists, lam, kept, self._negligible()),)
+        live = traces.Traces(
+            cells=cells,
+            weights=memory["trace_weights"],
+            capacity=cells.shape[1],
+            positions=positions,
+            n_cells=positions.shape[1],
+            lam=self._per_agent("lam"),
+            kept=float(self._options["trace"] == "accumulating"),
+            negligible=self._negligible(),
+        )
+        return {"traces": live}
 
     def _field_bounds(self) -> dict[str, tuple[int, int]]:
         return super()._field_bounds() | {"n_pending": (0, self._memory["trace_cells"].shape[1])}
 
 
 class SarsaLambda(TracedAgent):
-    """SARSA with eligibility traces that fade by `gamma` · `lam` a step.
+    """SARSA(λ), which spreads each error over recent pairs by eligibility traces z.
 
-    A revisit sets a `trace` back to 1 ("replacing") or adds 1 to it ("accumulating", which can
-    diverge at a large `alpha`). See `TabularAgent` for the other options.
+    After a step from s by a, with reward r, to s′::
+
+        δ = r + γ Q(s′, a′) − Q(s, a)
+        z(s, a) = 1, or z(s, a) + 1 if traces accumulate
+        Q += α δ z
+        z = γ λ z
+
+    Traces end with the episode, and one is dropped below the rounding unit of `dtype`. On
+    `terminated` the next state's value is 0; on `truncated` it is kept.
+
+    Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 12.7.
     """
 
     _rule = traces.SarsaLambda
 
 
 class QLambda(TracedAgent):
-    """Watkins's Q(λ): Q-learning with the traces of `SarsaLambda`, cut by any non-greedy action."""
+    """Watkins's Q(λ), which is Q-learning with eligibility traces z.
+
+    After a step from s by a, with reward r, to s′::
+
+        δ = r + γ max Q(s′, ·) − Q(s, a)
+        z(s, a) = 1, or z(s, a) + 1 if traces accumulate
+        Q += α δ z
+        z = γ λ z
+
+    All traces are cut by an action that was not greedy for the last target, and at the end of an
+    episode. On `terminated` the next state's value is 0; on `truncated` it is kept.
+
+    Source: Watkins (1989); Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed.,
+    section 12.10.
+    """
 
     _rule = traces.QLambda
 
@@ -135,33 +210,34 @@ class QLambda(TracedAgent):
         was_best = Block((lanes, self._actions.size), np.bool_)
         return super()._episode_blocks(lanes) | {"was_best": was_best}
 
-    def _own_parts(self, memory: dict[str, Any]) -> tuple[Any, ...]:
-        return *super()._own_parts(memory), memory["was_best"]
+    def _rule_fields(self, memory: dict[str, Any]) -> dict[str, Any]:
+        return super()._rule_fields(memory) | {"was_best": memory["was_best"]}
 
 
 class NStepSarsa(TabularAgent):
-    """SARSA that bootstraps after `n` rewards. See `TabularAgent` for the other options."""
+    """n-step SARSA, which sums `n` rewards before it bootstraps.
+
+    Once the n steps that follow s and a have paid r₁ to rₙ, and led to sₙ and aₙ::
+
+        Q(s, a) += α [r₁ + γ r₂ + … + γⁿ⁻¹ rₙ + γⁿ Q(sₙ, aₙ) − Q(s, a)]
+
+    The end of an episode settles the pending pairs with fewer rewards. On `terminated` the last
+    state's value is 0; on `truncated` it is kept.
+
+    Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 7.2.
+    """
+
+    n: Option[ArrayLike] = Option(
+        default=4,
+        allowed=Range(1, 2**20, whole=True),
+        doc="The rewards that a target sums before it bootstraps.",
+    )
 
     _rule = n_step.NStepSarsa
-
-    def __init__(
-        self,
-        observation_space: Any,
-        action_space: Any,
-        *,
-        n: ArrayLike = 4,
-        **common: Unpack[TabularOptions],
-    ) -> None:
-        self._given = {"n": n}
-        super().__init__(observation_space, action_space, **common)
 
     @property
     def _quick(self) -> bool:  # type: ignore[override]
         return bool(np.max(self._options["n"]) <= 64)
-
-    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
-        checked = options.per_agent(self._name, "n", given["n"], self.n_agents)
-        return {"n": checked}
 
     def _episode_blocks(self, lanes: int) -> dict[str, Block]:
         shape = lanes, max(8, 1 << (int(np.max(self._options["n"])) - 1).bit_length())
@@ -171,38 +247,36 @@ class NStepSarsa(TabularAgent):
             "recent_rewards": Block(shape, np.float64),
         }
 
-    def _own_parts(self, memory: dict[str, Any]) -> tuple[Any, ...]:
-        ring = [memory[f"recent_{name}"] for name in ("states", "actions", "rewards")]
-        return np.full(self._count, self._options["n"], np.int64), *ring, ring[0].shape[1]
+    def _rule_fields(self, memory: dict[str, Any]) -> dict[str, Any]:
+        rings = {name: memory[f"recent_{name}"] for name in ("states", "actions", "rewards")}
+        return {"n": self._per_agent("n"), "capacity": rings["states"].shape[1], **rings}
 
 
 class DynaQ(TabularAgent):
-    """Q-learning that also replays `planning_steps` remembered transitions after each real one.
+    """Dyna-Q, which is Q-learning that also replays remembered transitions.
 
-    It remembers only the last outcome of each pair, so it suits problems with little chance.
-    See `TabularAgent` for the other options.
+    After a step from s by a, with reward r, to s′::
+
+        Q(s, a) += α [r + γ max Q(s′, ·) − Q(s, a)]
+
+    The same update is then made for `planning_steps` pairs, drawn evenly from those it has tried.
+    It remembers only the last outcome of each, so it suits problems with little chance. It does
+    not work with `Tiles`. On `terminated` the next state's value is 0; on `truncated` it is kept.
+
+    Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 8.2.
     """
+
+    planning_steps: Option[ArrayLike] = Option(
+        default=10,
+        allowed=Range(0, 2**20, whole=True),
+        doc="The remembered transitions that are replayed after each real one.",
+    )
 
     _rule, _quick = dyna.DynaQ, False
 
-    def __init__(
-        self,
-        observation_space: Any,
-        action_space: Any,
-        *,
-        planning_steps: ArrayLike = 10,
-        **common: Unpack[TabularOptions],
-    ) -> None:
-        self._given = {"planning_steps": planning_steps}
-        super().__init__(observation_space, action_space, **common)
-
-    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
+    def _check_options(self) -> None:
         if self._tiling:
             raise ValueError("DynaQ: its model needs one row a state, which Tiles lack; use Bins")
-        checked = options.per_agent(
-            self._name, "planning_steps", given["planning_steps"], self.n_agents
-        )
-        return {"planning_steps": checked}
 
     def _own_blocks(self) -> dict[str, Block]:
         n_pairs = self._n_rows * self._actions.size
@@ -215,7 +289,10 @@ class DynaQ(TabularAgent):
             "model_n_tried": Block((self._count,), np.int64, (0, n_pairs)),
         }
 
-    def _own_parts(self, memory: dict[str, Any]) -> tuple[Any, ...]:
-        steps = np.full(self._count, self._options["planning_steps"], np.int64)
-        model = [memory[name] for name in self._own_blocks()]
-        return steps, *model, self._n_rows * self._actions.size
+    def _rule_fields(self, memory: dict[str, Any]) -> dict[str, Any]:
+        names = "successors", "rewards", "legal", "tried", "n_tried"
+        return {
+            "planning_steps": self._per_agent("planning_steps"),
+            "n_pairs": self._n_rows * self._actions.size,
+            **{name: memory[f"model_{name}"] for name in names},
+        }

@@ -1,7 +1,9 @@
 """What the tabular algorithms share: a table, a policy and their schedules."""
 
+from __future__ import annotations
+
 import copy
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -14,9 +16,11 @@ from fastrl._core.learner import Learner
 from fastrl._core.tabular import greedy, one_step
 from fastrl._core.tabular.prefetch import Prefetcher
 from fastrl.agents import schedules
+from fastrl.agents.allowed import FloatType
 from fastrl.agents.base import Agent
-from fastrl.agents.memory import Block, scheduled
-from fastrl.agents.schedules import Schedule, Settling
+from fastrl.agents.memory import Block
+from fastrl.agents.options import Option
+from fastrl.agents.schedules import Schedule, Scheduled, Settling
 from fastrl.agents.tabular import values
 from fastrl.agents.tabular.masks import RememberedMasks
 from fastrl.agents.tabular.storage import Storage
@@ -26,139 +30,102 @@ from fastrl.spaces.features import Bins, Tiles, Tiling, fit
 from fastrl.spaces.space import Space
 
 
-class TabularOptions(TypedDict, total=False):
-    """The keywords of `TabularAgent`, for algorithms that add their own."""
+class LiveTable(Option[NDArray[np.floating] | None]):
+    """The option `q`, whose attribute is the agent's table whether or not one was given."""
 
-    alpha: ArrayLike | Schedule | None
-    gamma: ArrayLike
-    epsilon: ArrayLike | Schedule | None
-    temperature: ArrayLike | Schedule | None
-    initial_q: ArrayLike | None
-    q: NDArray[np.floating] | None
-    dtype: DTypeLike | None
-    features: Bins | Tiles | None
-    n_agents: int | None
-    seed: ArrayLike | None
-    use_action_mask: bool
+    @overload
+    def __get__(self, agent: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(self, agent: object, owner: Any = None) -> NDArray[Any]: ...
+    def __get__(self, agent: Any, owner: Any = None) -> Any:
+        return self if agent is None else agent._read_table()
+
+    def __set__(self, agent: Any, value: ArrayLike | None) -> None:
+        agent._write_table(value)
 
 
 class TabularAgent(Agent):
-    """An agent that keeps a value for each state and action.
+    """The base of the agents that keep a value for each state and action."""
 
-    Any number below may be an array with one value for each agent of a population.
+    observation_space = Agent.observation_space.replace(
+        doc="The observations, as a count or a Gymnasium space. It must be finite, unless there "
+        "are `features`."
+    )
+    alpha: Option[ArrayLike | Schedule | None] = Option(
+        default=None,
+        allowed=Scheduled(0, 1, record="alpha", counts="pairs"),
+        doc="The step size α. None means `Settling()`, or 0.1 with `Tiles`.",
+    )
+    epsilon: Option[ArrayLike | Schedule | None] = Option(
+        default=None,
+        allowed=Scheduled(0, 1, record="exploration", counts="states"),
+        doc="The chance ε of a uniformly random legal action. None means 0.1, unless there is a "
+        "`temperature`.",
+    )
+    temperature: Option[ArrayLike | Schedule | None] = Option(
+        default=None,
+        allowed=Scheduled(0, record="exploration", counts="states"),
+        doc="The temperature of softmax exploration, in place of `epsilon`; 0 is greedy.",
+    )
+    initial_q: Option[ArrayLike | None] = Option(
+        default=None,
+        allowed=values.StartingValues(),
+        doc="The starting values, broadcast to `[state, action]` or `[agent, state, action]`. "
+        "None means 0.",
+    )
+    q: LiveTable = LiveTable(
+        default=None,
+        sweepable=False,
+        doc="The live table, `[state, action]` or `[agent, state, action]`; what you write to it "
+        "is obeyed. Give a C-contiguous array to have it used in place. A population shares one "
+        "that is `[state, action]`.",
+    )
+    dtype: Option[DTypeLike | None] = Option(
+        default=None,
+        allowed=FloatType(),
+        doc="The type of the table. None means float64, or that of a given `q`.",
+    )
+    features: Option[Bins | Tiles | None] = Option(
+        default=None, doc="`Bins` or `Tiles`, which turn continuous observations into rows."
+    )
 
-    Args:
-        observation_space, action_space: A count, or a finite Gymnasium space.
-        alpha: The step size, from 0 to 1: a number or a schedule. By default `Settling()`, or
-            with `Tiles` 0.1.
-        gamma: The discount, from 0 to 1.
-        epsilon: The chance of a random action, 0.1 by default: a number or a schedule.
-        temperature: Explore by softmax at this temperature, in place of `epsilon`.
-        initial_q: Starting values, broadcast to the table; 0 by default.
-        q: A C-contiguous table to use in place: `[state, action]`, which a population then shares,
-            or `[agent, state, action]`.
-        dtype: float64 (the default) or float32.
-        features: `Bins` or `Tiles`, for continuous observations.
-        n_agents: The size of a population of independent learners.
-        seed: Agent i's random stream depends on this and on i alone.
-        use_action_mask: Obey `info["action_mask"]` from Gymnasium envs.
-    """
+    # What an algorithm may set, besides options of its own. Only `_rule` is required.
 
     _rule: ClassVar[type[one_step.Tabular]]
-    _last: tuple[Any, Placement, Learner] | None  # see `_learner`
     _layers: ClassVar[int] = 1  # tables for each agent
-    _caches_max: ClassVar[bool] = True  # every write goes through `Table.update`
+    # These three only affect speed, and False is always safe.
+    _caches_max: ClassVar[bool] = True  # the rule writes only through `Table.update`
     _quick: ClassVar[bool] = True  # a step makes a handful of updates at most
-    _prefetchable: ClassVar[bool] = True  # it draws once a step, so a prefetch rollout can follow
+    _prefetchable: ClassVar[bool] = True  # the rule draws one random number a step
 
-    def __init__(
-        self,
-        observation_space: Any,
-        action_space: Any,
-        *,
-        alpha: ArrayLike | Schedule | None = None,
-        gamma: ArrayLike = 0.99,
-        epsilon: ArrayLike | Schedule | None = None,
-        temperature: ArrayLike | Schedule | None = None,
-        initial_q: ArrayLike | None = None,
-        q: NDArray[np.floating] | None = None,
-        dtype: DTypeLike | None = None,
-        features: Bins | Tiles | None = None,
-        n_agents: int | None = None,
-        seed: ArrayLike | None = None,
-        use_action_mask: bool = False,
-    ) -> None:
-        observations = Space(observation_space, "observation", as_vector=features is not None)
-        actions = Space(action_space, "action", as_vector=False)
-        common = {"gamma": gamma, "n_agents": n_agents, "seed": seed}
-        super().__init__(observations, actions, **common, use_action_mask=use_action_mask)  # type: ignore[arg-type]
-        if epsilon is not None and temperature is not None:
-            raise TypeError(f"{self._name}: give epsilon or temperature, not both")
-        self._exploration = "epsilon" if temperature is None else "temperature"
-        explore = temperature if epsilon is None else epsilon
-        self._binning = None if features is None else fit(features, observations)
-        self._tiling = self._binning if isinstance(self._binning, Tiling) else None
-        self._n_rows = self._binning.n_rows if self._binning else observations.size
-        self._options |= {"epsilon": None, "temperature": None, "features": copy.deepcopy(features)}
-        if alpha is None:
-            alpha = 0.1 if self._tiling else Settling()
-        for name, value in (
-            ("alpha", alpha),
-            (self._exploration, 0.1 if explore is None else explore),
-        ):
-            self._options[name] = self._checked_schedule(name, value)
-        self._options |= self._checked_own_options(**vars(self).pop("_given", {}))
+    def _check_options(self) -> None:
+        """Raise if options that are each valid do not go together."""
 
-        self._own_q = q
-        shape = self._n_rows, actions.size
-        kind = self._checked_kind(q, dtype, shape)
-        self._shares_table = q is not None and q.ndim == 2 and self.n_agents is not None
-        self._n_tables = 1 if self._shares_table else self._count
-        if initial_q is not None:
-            label = f"{self._name}: initial_q"
-            initial_q = self._as_table(initial_q)
-            initial_q = values.starting(label, initial_q, (self._n_tables, *shape), kind)
-        self._options |= {"dtype": kind.name, "initial_q": initial_q}
+    def _own_blocks(self) -> dict[str, Block]:
+        """Describe the algorithm's lasting arrays, each `[agent, ...]`, to be saved and reset."""
+        return {}
 
-        table = self._n_tables, self._layers, *shape
-        blocks = {"q": Block(table, kind)} if q is None else {}
-        if features is None:
-            blocks["forbidden"] = Block((self._n_tables, *shape), np.bool_)
-        for name in "alpha", self._exploration:
-            blocks |= self._visit_blocks(name, self._options[name])
-        self._allocate(blocks | self._own_blocks() | self._episode_blocks(self._count))
-        if q is not None:
-            self._memory["q"] = np.asarray(q).reshape(table)
-        self._agent_states["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
-        self._masks = None
-        if features is None:
-            self._masks = RememberedMasks(self._memory["forbidden"], self._shares_table)
-        caches_max = self._caches_max and self._exploration == "epsilon"
-        self._storage = Storage(self._memory["q"], self._count, self._tiling, caches_max)
-        self._start()
+    def _episode_blocks(self, lanes: int) -> dict[str, Block]:
+        """Describe the arrays that matter only during an episode, each `[lane, ...]`.
 
-    alpha = scheduled("alpha", "The step size. Assigning to it takes effect at once.")
-    epsilon = scheduled("epsilon", "The chance of exploring, or None. It may be assigned to.")
-    temperature = scheduled("temperature", "The softmax temperature, or None. Likewise.")
+        A lane is an episode under way: one for each agent, or for each sub-env of a vector env.
+        """
+        return {}
 
-    @property
-    def q(self) -> NDArray[Any]:
-        """The live table, `[state, action]` or `[agent, state, action]`. Writes are obeyed."""
-        table = self._unbatched(self._memory["q"][:, 0])
-        return table if self._own_q is None else self._own_q
+    def _rule_fields(self, memory: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields that `_rule` adds to `Tabular`. `memory` has the blocks' arrays."""
+        return {}
 
-    @q.setter
-    def q(self, new: ArrayLike) -> None:
-        if self._layers > 1:
-            raise AttributeError(
-                f"{self._name}: q is a mean of two tables; pass initial_q= instead"
-            )
-        table, new = self.q, self._as_table(new)
-        table[...] = values.broadcastable(f"{self._name}: q", new, table.shape, table.dtype)
+    # The public members.
 
     @property
     def policy(self) -> NDArray[np.int64]:
-        """The index of the lowest best legal action in each row: `[state]` or `[agent, state]`."""
+        """The index of the lowest best legal action in each row, `[state]` or `[agent, state]`.
+
+        Raises:
+            TypeError: With `Tiles`, where no row stands for a state.
+            ValueError: If a state's legal values hold a NaN.
+        """
         if self._tiling:
             raise TypeError("with Tiles no row stands for a state: use predict(observation)")
         q, illegal = self.q, self._masks.illegal() if self._masks else None
@@ -172,9 +139,16 @@ class TabularAgent(Agent):
         return best
 
     def encode(self, observation: Any) -> Any:
-        """Return an observation's row of the table, or an array of rows for a batch.
+        """Return an observation's row of the table.
 
-        With `Tiles` there is a last axis, of one row for each tiling.
+        Args:
+            observation: One observation, or a batch.
+
+        Returns:
+            An int, or `[batch]`. With `Tiles` there is a last axis, of one row for each tiling.
+
+        Raises:
+            ValueError: If an observation is outside the space.
         """
         size = self._observations.batch_size(observation)
         if size is None and self._binning is None:
@@ -184,35 +158,94 @@ class TabularAgent(Agent):
         return rows if size is not None else rows[0] if self._tiling else int(rows[0])
 
     def decode(self, row: ArrayLike) -> Any:
-        """Return the observation in a row, or a batch for an array; a bin's or tile's centre."""
+        """Return the observation that a row of the table stands for.
+
+        Args:
+            row: An index, or an array of them.
+
+        Returns:
+            One observation or a batch. With `features` it is the centre of the bin or tile.
+
+        Raises:
+            ValueError: If the table has no such row.
+        """
         rows = checks.indices("row", row, self._n_rows)
         return self._binning.centres(rows) if self._binning else self._observations.decode(rows)
 
-    # What an algorithm may add.
+    # Building the agent.
 
-    def _checked_own_options(self, **given: Any) -> dict[str, Any]:
-        """Check the options that its constructor left in `_given`."""
-        return {}
+    def _observations_from(self, space: Any) -> Space:
+        return Space(space, "observation", as_vector=self._options["features"] is not None)
 
-    def _own_blocks(self) -> dict[str, Block]:
-        """Describe the algorithm's lasting arrays, each `[agent, ...]`."""
-        return {}
+    def _build(self) -> None:
+        options = self._options
+        q = self._given_q = options.pop("q")  # it is saved with the memory, not as an option
+        features = options["features"]
+        self._binning = None if features is None else fit(features, self._observations)
+        self._tiling = self._binning if isinstance(self._binning, Tiling) else None
+        self._n_rows = self._binning.n_rows if self._binning else self._observations.size
+        options["features"] = copy.deepcopy(features)
+        self._fill_in_defaults()
+        self._check_options()
 
-    def _episode_blocks(self, lanes: int) -> dict[str, Block]:
-        """Describe the arrays that matter only during an episode, each `[lane, ...]`."""
-        return {}
+        shape = self._n_rows, self._actions.size
+        kind = self._checked_kind(q, options["dtype"], shape)
+        options["dtype"] = kind.name
+        self._shares_table = q is not None and q.ndim == 2 and self.n_agents is not None
+        self._n_tables = 1 if self._shares_table else self._count
+        if options["initial_q"] is not None:
+            label, start = f"{self._name}: initial_q", self._as_table(options["initial_q"])
+            options["initial_q"] = values.starting(label, start, (self._n_tables, *shape), kind)
 
-    def _own_parts(self, memory: dict[str, Any]) -> tuple[Any, ...]:
-        """Return the fields that the algorithm's rule adds to `Tabular`."""
-        return ()
+        table = self._n_tables, self._layers, *shape
+        blocks = {"q": Block(table, kind)} if q is None else {}
+        if features is None:
+            blocks["forbidden"] = Block((self._n_tables, *shape), np.bool_)
+        for name in self._schedules():
+            blocks |= self._visit_blocks(name, options[name])
+        self._allocate(blocks | self._own_blocks() | self._episode_blocks(self._count))
+        if q is not None:
+            self._memory["q"] = np.asarray(q).reshape(table)
+        self._agent_states["table"] = np.arange(self._n_tables) * self._memory["q"][0].size
+        self._masks = None
+        if features is None:
+            self._masks = RememberedMasks(self._memory["forbidden"], self._shares_table)
+        caches_max = self._caches_max and self._exploration == "epsilon"
+        self._storage = Storage(self._memory["q"], self._count, self._tiling, caches_max)
+        self._last: tuple[Any, Placement, Learner] | None = None  # see `_learner`
 
-    # Putting the rules together.
+    def _fill_in_defaults(self) -> None:
+        """Settle the defaults that depend on other options, and the way of exploring."""
+        options = self._options
+        if options["epsilon"] is not None and options["temperature"] is not None:
+            raise TypeError(f"{self._name}: give epsilon or temperature, not both")
+        self._exploration = "epsilon" if options["temperature"] is None else "temperature"
+        if options[self._exploration] is None:
+            options["epsilon"] = 0.1
+        if options["alpha"] is None:
+            options["alpha"] = 0.1 if self._tiling else Settling()
 
     def _visit_blocks(self, name: str, schedule: Any) -> dict[str, Block]:
         if (kind := schedules.counts_type(schedule)) is None:
             return {}
+        if self._tiling:
+            raise ValueError(
+                f"{self._name}: {name}={type(schedule).__name__} counts states, which Tiles do "
+                "not have; use Bins"
+            )
         pairs = self._n_tables, self._layers, self._n_rows, self._actions.size
-        return {f"{name}_visits": Block(pairs if name == "alpha" else pairs[:-1], kind, (0, 2**53))}
+        shape = pairs if self._schedules()[name].counts == "pairs" else pairs[:-1]
+        return {f"{name}_visits": Block(shape, kind, (0, 2**53))}
+
+    def _read_table(self) -> NDArray[Any]:
+        table = self._unbatched(self._memory["q"][:, 0])
+        return table if self._given_q is None else self._given_q
+
+    def _write_table(self, new: ArrayLike) -> None:
+        table, new = self._read_table(), self._as_table(new)
+        table[...] = values.broadcastable(f"{self._name}: q", new, table.shape, table.dtype)
+
+    # Putting the rules together.
 
     @property
     def _light(self) -> bool:  # type: ignore[override]
@@ -223,41 +256,41 @@ class TabularAgent(Agent):
         """Reuse the last one if it fits, as building it would be most of a short call."""
         if placement.lanes is not None:
             return self._new_learner(placement)
-        key = self._storage.gains_by_max_cache(placement) and (
-            placement.worker_slots,
-            id(placement.action_mask),
-        )
+        # The mask is known by its id, which stays its own while `_last` holds the placement.
+        where = placement.worker_slots, id(placement.action_mask)
+        key = self._storage.gains_by_max_cache(placement) and where
         if self._last is None or self._last[0] != key:
-            self._last = (
-                key,
-                placement,
-                self._new_learner(placement),
-            )  # `placement` keeps that id in use
+            self._last = key, placement, self._new_learner(placement)
         return self._last[2]
 
     def _new_learner(self, placement: Placement) -> Learner:
         memory = self._memory
         if placement.lanes is not None:
             memory = self._memory_with(self._episode_blocks(placement.lanes))
-        table, *more_tables = self._tables(placement)
         exploration = self._schedule(self._exploration)
         policy = (
-            policies.EpsilonGreedy(exploration)
+            policies.EpsilonGreedy(schedule=exploration)
             if self._exploration == "epsilon"
-            else policies.Softmax(exploration, self._storage.scratch())
+            else policies.Softmax(schedule=exploration, scratch=self._storage.scratch())
         )
-        common = self._features(), table, policy, self._schedule("alpha")
-        return self._rule(*common, *more_tables, *self._own_parts(memory))
+        return self._rule(
+            features=self._features(),
+            policy=policy,
+            alpha=self._schedule("alpha"),
+            **self._table_fields(placement),
+            **self._rule_fields(memory),
+        )
 
-    def _tables(self, placement: Placement) -> tuple[Any, ...]:
-        """Return the table to act on, and any further fields of the rule that are about tables."""
-        return (self._storage.summarised(self._storage.plain(), placement),)
+    def _table_fields(self, placement: Placement) -> dict[str, Any]:
+        """Return the rule's `table`, which it acts on, and any more for several `_layers`."""
+        return {"table": self._storage.summarised(self._storage.plain(), placement)}
 
     def _features(self) -> Features:
         return self._binning.grid if self._binning else Features()
 
     def _schedule(self, name: str) -> Any:
-        cells_per_slot = 1 if name == "alpha" else self._actions.size
+        """Return the part that gives a scheduled option's value to the rule."""
+        cells_per_slot = 1 if self._schedules()[name].counts == "pairs" else self._actions.size
         counts = self._memory.get(f"{name}_visits")
         return schedules.rule_for(self._options[name], counts, cells_per_slot)
 
@@ -265,16 +298,18 @@ class TabularAgent(Agent):
         return self._masks.seen if self._masks else MaskMemory()
 
     def _greedy(self) -> Learner:
-        parts = self._features(), self._tables(Placement())[0]
+        features, table = self._features(), self._table_fields(Placement())["table"]
         if self._masks is None:
-            return greedy.Greedy(*parts)
-        return greedy.GreedyAsTaught(*parts, self._masks.seen, self._masks.model)
+            return greedy.Greedy(features=features, table=table)
+        return greedy.GreedyAsTaught(
+            features=features, table=table, seen=self._masks.seen, model_masks=self._masks.model
+        )
 
     def _prefetcher(self, plan: RunPlan) -> Learner | None:
         env = plan.compiled
         if not (self._light and self._prefetchable and env and env.per_episode_rng):
             return None
-        return Prefetcher(self._storage.plain(), self._schedule("epsilon"))
+        return Prefetcher(table=self._storage.plain(), epsilon=self._schedule("epsilon"))
 
     def _learning_in(self, plan: RunPlan) -> None:
         if self._masks:
@@ -286,13 +321,9 @@ class TabularAgent(Agent):
                 vars(self).pop("_predictor", None)
 
     def _plan(self, env: Any, backend: str) -> RunPlan:
-        if self._own_q is not None and not self._own_q.flags.writeable:
+        if self._given_q is not None and not self._given_q.flags.writeable:
             raise ValueError(f"{self._name}: q has been made read-only")
         return super()._plan(env, backend)
-
-    def _install(self, name: str, agents: Any = slice(None)) -> None:
-        field = "alpha" if name == "alpha" else "exploration"
-        schedules.install(self._options[name], self._agent_states, field, agents)
 
     def _change_kind(self, name: str, new: Any) -> None:
         blocks = self._visit_blocks(name, new)
@@ -308,7 +339,7 @@ class TabularAgent(Agent):
         super()._rebuild()
 
     def _renew(self, agents: Any, fresh: bool) -> None:
-        for name in "alpha", self._exploration:
+        for name in self._schedules():
             self._install(name, agents)
         own = self._own_blocks() | self._episode_blocks(self._count)
         keeps_table = self._shares_table and not isinstance(agents, slice)
@@ -344,14 +375,6 @@ class TabularAgent(Agent):
 
     # Checking options.
 
-    def _checked_schedule(self, name: str, value: Any) -> Any:
-        if schedules.counts_type(value) and self._tiling:
-            raise ValueError(
-                f"{self._name}: {type(value).__name__} counts states, which Tiles do not have; "
-                "use Bins"
-            )
-        return super()._checked_schedule(name, value)
-
     def _as_table(self, given: Any) -> Any:
         """Return a DataFrame, or an array with an axis for each dimension, as `[state, action]`."""
         states: Any = self._observations.counts
@@ -362,11 +385,11 @@ class TabularAgent(Agent):
     def _checked_kind(self, q: Any, dtype: Any, shape: tuple[int, int]) -> np.dtype[Any]:
         """Check `q` and `dtype`, and return the type of the values."""
         if q is None:
-            return self._checked_dtype(np.float64 if dtype is None else dtype)
+            return np.dtype(dtype or np.float64)
         label = f"{self._name}: q"
         if self._layers > 1:
             raise TypeError(f"{label} cannot be given, as there are two tables; use initial_q")
         values.require_table(label, q, shape, self.n_agents)
-        if dtype is not None and self._checked_dtype(dtype) != q.dtype:
-            raise ValueError(f"{label} is {q.dtype}, but dtype is {np.dtype(dtype)}")
+        if dtype is not None and dtype != q.dtype:
+            raise ValueError(f"{label} is {q.dtype}, but dtype is {dtype}")
         return q.dtype

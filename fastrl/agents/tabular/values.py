@@ -8,6 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastrl._common import checks
+from fastrl.agents.allowed import Allowed
+
+
+class StartingValues(Allowed):
+    """A number or a table, for all agents or for each. `starting` checks it."""
+
+    per_agent, ndim = True, 2
 
 
 def require_table(label: str, q: Any, shape: tuple[int, int], n_agents: int | None) -> None:
@@ -29,7 +36,7 @@ def as_rows(values: Any, states: tuple[int, ...], actions: tuple[int, ...]) -> A
         for axis, labels in enumerate((values.index, values.columns)):
             if np.asarray(labels.tolist()).dtype.kind in "biu":  # rows are in their labels' order
                 values = values.sort_index(axis=axis)
-    with contextlib.suppress(ValueError):  # ragged, which the caller words
+    with contextlib.suppress(ValueError):  # a ragged list, which the caller reports
         shape, flat = np.shape(values), (math.prod(states), math.prod(actions))
         for axes in itertools.product((states, flat[:1]), (actions, flat[1:])):
             tail = sum(axes, ())

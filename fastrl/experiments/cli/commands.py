@@ -14,14 +14,15 @@ import gymnasium as gym
 import numpy as np
 
 from fastrl._common import archive
-from fastrl.agents import plotting
+from fastrl.agents import plotting, populations
 from fastrl.agents.base import Agent
 from fastrl.agents.neural import ActorCritic
+from fastrl.agents.options import options_of
 from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear
 from fastrl.agents.tabular.algorithms import QLearning
 from fastrl.agents.tabular.base import TabularAgent
-from fastrl.experiments import internals, sweeps
+from fastrl.experiments import sweeps
 from fastrl.experiments.cli import values as words
 from fastrl.models.mdp import MDP
 from fastrl.models.planning import best_return
@@ -96,13 +97,10 @@ def sweep(given: Namespace) -> None:
         file = (
             stack.enter_context(open(given.output, "w", newline="")) if given.output else sys.stdout
         )
-        rows = zip(
-            *(
-                column.tolist() if isinstance(column, np.ndarray) else column
-                for column in summary.values()
-            ),
-            strict=True,
+        columns = (
+            each.tolist() if isinstance(each, np.ndarray) else each for each in summary.values()
         )
+        rows = zip(*columns, strict=True)
         csv.writer(file, lineterminator="\n").writerows([summary, *rows])
 
 
@@ -111,7 +109,7 @@ def _make(given: Namespace) -> Any:
         usual = words.usual_env_values(given.env_id) if given.env else {}
     options = {}
     for name, text in given.env:
-        with _layout("--env", name):
+        with _errors_naming("--env", name):
             if name in options:
                 raise ValueError("it can be given only once")
             options[name] = words.env_value(text, usual.get(name))
@@ -131,7 +129,7 @@ def _making(env_id: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _layout(flag: str, name: str) -> Iterator[None]:
+def _errors_naming(flag: str, name: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -149,18 +147,19 @@ def _values(given: Namespace, many: bool) -> dict[str, list[Any]]:
         for name, typed in _flags(given).items()
     }
     for name, text in [*given.set, *[("use_action_mask", "true")] * given.mask]:
-        with _layout("--set", name):
-            if name in values and (not many or name in ("low", "high")):
+        with _errors_naming("--set", name):
+            if name in values and (not many or name in words.BOUNDS):
                 raise ValueError("it can be given only once")
             values.setdefault(name, []).extend(words.agent_values(name, text))
     return values
 
 
 def _agent(given: Namespace, env: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return the agent's class, and its options with any features added."""
     if given.tilings and not given.bins:
         raise ValueError("--tilings needs --bins")
     if given.bins:
-        bounds = {name: options.pop(name, None) for name in ("low", "high")}
+        bounds = {name: options.pop(name, None) for name in words.BOUNDS}
         sizes = (given.tilings, given.bins) if given.tilings else (given.bins,)
         options["features"] = (Tiles if given.tilings else Bins)(*sizes, **bounds)
         try:
@@ -180,22 +179,23 @@ def _agent(given: Namespace, env: Any, options: dict[str, Any]) -> tuple[Any, di
 def _require_options(cls: type[Agent], options: dict[str, Any]) -> None:
     if "seed" in options:
         raise ValueError("give the seed with --seed")
-    if unknown := options.keys() - internals.option_names(cls):
+    if unknown := options.keys() - options_of(cls).keys():
         raise ValueError(
             f"{cls.__name__} has no option {min(unknown)}; --agent picks another agent"
         )
 
 
 def _length(given: Namespace, env: Any, agent: Agent, share: int = 1) -> dict[str, Any]:
+    """Return the length that was asked for, or else one that suits the agent's speed."""
     if given.steps or given.episodes:
         return {"steps": given.steps} if given.steps else {"episodes": given.episodes}
     if not _is_quick(agent, env, given):
         return {"steps": 200_000}
-    return {"steps": (20_000_000 if internals.is_light(agent) else 2_000_000) // share}
+    return {"steps": (20_000_000 if populations.cost_of(agent).light else 2_000_000) // share}
 
 
 def _is_quick(agent: Agent, env: Any, given: Namespace) -> bool:
-    plan = internals.plan_of(agent, env, given.backend)
+    plan = populations.plan_for(agent, env, given.backend)
     return isinstance(agent, TabularAgent) and plan.backend != "python"
 
 
@@ -224,9 +224,9 @@ def _score(
 
 
 def _require_writable(path: str) -> None:
-    """Find out by trying, and leave what is there as it is."""
+    """Open a file to see that it can be written, and leave what is there as it is."""
     target = Path(path)
-    if target.is_fifo():  # whose reader would take the closing for the end
+    if target.is_fifo():  # its reader would take our closing it for the end of the output
         return
     existed = target.exists()
     with open(path, "a"):

@@ -12,12 +12,15 @@ from typing import Any
 import gymnasium as gym
 
 from fastrl import __version__
-from fastrl.agents.saving import CLASSES
+from fastrl.agents.options import Option
+from fastrl.agents.populations import comparable_classes
 from fastrl.backends.select import BACKENDS
 from fastrl.experiments.cli import commands
 from fastrl.experiments.cli import values as words
 
-_NUMBERS = (
+# The order of flags is the order of a sweep's settings, by which a checkpoint knows its sweep. So
+# these keep theirs for good. The flag of any other option follows them, and needs no entry here.
+_FIRST_FLAGS = (
     *("alpha", "gamma", "epsilon", "temperature", "lam", "n", "planning_steps", "initial_q"),
     *("learning_rate", "actor_learning_rate", "entropy"),
 )
@@ -67,23 +70,36 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--save", "-o", type=_path, metavar="FILE", help="write the agent here")
 
     evaluate = add("evaluate", help="score a saved agent", allow_abbrev=False)
-    evaluate.add_argument("file", type=_path, metavar="FILE")
+    evaluate.add_argument("file", type=_path, metavar="FILE", help="an agent that was saved")
     _add_env(evaluate, commands.evaluate)
-    evaluate.add_argument("--episodes", type=_count, help="default: 10,000 if compiled, else 100")
+    evaluate.add_argument(
+        "--episodes",
+        type=_count,
+        help="episodes to play (default: 10,000 for a table in a compiled env, else 100)",
+    )
     evaluate.add_argument("--max-steps", type=_count, help="cut episodes at this length")
 
     sweep = add("sweep", help="compare settings over many seeds, as CSV", allow_abbrev=False)
     _add_env(sweep, commands.sweep)
     _add_learning(sweep, many=True)
     sweep.add_argument("--seeds", type=_count, default=10, help="runs of each setting (default 10)")
-    sweep.add_argument("--last", type=_count, metavar="POINTS", help="score only the last of 100")
     sweep.add_argument(
-        "--output", "-o", type=_path, metavar="FILE", help="default: standard output"
+        "--last",
+        type=_count,
+        metavar="POINTS",
+        help="score only this many of the last of a curve's 100 points",
+    )
+    sweep.add_argument(
+        "--output",
+        "-o",
+        type=_path,
+        metavar="FILE",
+        help="write the CSV here (default: standard output)",
     )
     sweep.add_argument(
         "--checkpoint", type=_path, metavar="FILE", help="keep finished runs here, and resume"
     )
-    sweep.add_argument("--threads", type=_count)
+    sweep.add_argument("--threads", type=_count, help="threads to use (default: all usable cores)")
     return parser
 
 
@@ -91,38 +107,69 @@ def _add_env(parser: argparse.ArgumentParser, command: Any) -> None:
     parser.set_defaults(command=command)
     parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium id, such as Taxi-v4")
     _add_pairs(parser, "--env", "-e", help="an option of the env, such as map_name=8x8")
-    parser.add_argument("--seed", type=_seed, default=0)
-    parser.add_argument("--backend", choices=BACKENDS, default="auto")
+    parser.add_argument("--seed", type=_seed, default=0, help="seeds every random draw (default 0)")
+    parser.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default="auto",
+        help="how the env is run (default: auto, which compiles it if it can, and else steps it)",
+    )
 
 
 def _add_learning(parser: argparse.ArgumentParser, many: bool) -> None:
-    names = ", ".join(name for name in CLASSES if name != "SarsaCritic")
+    names = ", ".join(comparable_classes())
     usual = "default: QLearning, or ActorCritic for continuous observations"
     parser.add_argument("--agent", type=_agent, metavar="NAME", help=f"{names} ({usual})")
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--steps", type=_count, help="such as 1e6; the default suits the env")
-    length.add_argument("--episodes", type=_count)
-    for name in _NUMBERS:
-        flag = "--" + name.replace("_", "-")
-        if many:
-            parser.add_argument(
-                flag,
-                type=_typed(partial(words.numbers, name)),
-                nargs="+",
-                action="extend",
-                metavar="X",
-            )
-        else:
-            parser.add_argument(flag, type=_typed(words.number), metavar="X")
-    repeat = "; list values, or repeat a key, to sweep it" if many else ""
-    _add_pairs(parser, "--set", help=f"any other option of the agent{repeat}")
+    length.add_argument(
+        "--steps", type=_count, help="steps to learn for, such as 1e6; the default suits the env"
+    )
+    length.add_argument("--episodes", type=_count, help="episodes to learn for, in place of steps")
+    _add_options(parser, many)
     parser.add_argument("--mask", action="store_true", help='obey info["action_mask"]')
     parser.add_argument("--bins", type=_count, help="bins a dimension, for continuous observations")
     parser.add_argument("--tilings", type=_count, help="with --bins: use that many tilings")
-    parser.set_defaults(numbers=_NUMBERS)
 
 
-def _add_pairs(parser: argparse.ArgumentParser, *flags: str, help: str) -> None:
+def _add_options(parser: argparse.ArgumentParser, many: bool) -> None:
+    """Give a flag to each option that takes a number for each agent, and `--set` to the rest."""
+    declared = words.agent_options()
+    flagged = [
+        name for name, by in declared.items() if any(o.allowed.per_agent for o in by.values())
+    ]
+    flagged = list(dict.fromkeys([*_FIRST_FLAGS, *sorted(flagged)]))
+    parser.set_defaults(numbers=flagged)
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"} if many else {}
+    group = parser.add_argument_group(
+        "options of the agent", "Give several values to sweep them." if many else None
+    )
+    for name in flagged:
+        read = _typed(partial(words.numbers, name) if many else words.number)
+        flag, help = "--" + name.replace("_", "-"), _help(declared[name])
+        group.add_argument(flag, type=read, metavar="X", help=help, **several)
+    others = ", ".join(
+        name
+        for name, by in declared.items()
+        if name not in flagged and all(o.sweepable for o in by.values())
+    )
+    repeat = "; list values, or repeat a key, to sweep it" if many else ""
+    _add_pairs(group, "--set", help=f"any option of the agent, such as {others}{repeat}")
+
+
+def _help(by_agent: dict[str, Option[Any]]) -> str:
+    """Return the first sentence of an option's documentation, and which agents have it."""
+    meaning = next(iter(by_agent.values())).doc.split(". ")[0].removesuffix(".").replace("`", "")
+    # Greek letters would not print where the output is not UTF-8.
+    meaning = re.sub(r" ?[^ -~]+", "", meaning).replace("%", "%%")
+    lacking = [name for name in comparable_classes() if name not in by_agent]
+    if len(lacking) >= len(by_agent):
+        meaning += f" ({', '.join(by_agent)})"
+    elif lacking:
+        meaning += f" (not for {', '.join(lacking)})"
+    return meaning[0].lower() + meaning[1:]
+
+
+def _add_pairs(parser: Any, *flags: str, help: str) -> None:
     parser.add_argument(
         *flags, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=help
     )
@@ -158,7 +205,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _agent(text: str) -> Any:
     wanted = text.lower().replace("-", "").replace("_", "")
-    for name, cls in CLASSES.items():
-        if name.lower() == wanted and name != "SarsaCritic":
+    for name, cls in comparable_classes().items():
+        if name.lower() == wanted:
             return cls
     raise argparse.ArgumentTypeError(f"there is no agent named {text!r}")

@@ -11,14 +11,29 @@ import gymnasium as gym
 from gymnasium.envs import registration
 
 from fastrl._common import checks
-from fastrl.agents.options import RANGES
+from fastrl.agents.allowed import Allowed
+from fastrl.agents.options import Option, options_of
+from fastrl.agents.populations import comparable_classes
 
-_FLAGS = dict.fromkeys(("true", "yes", "y", "on"), True)
-_FLAGS |= dict.fromkeys(("false", "no", "n", "off"), False)
-_LISTS = "hidden", "low", "high"  # the agents' options whose one value is a list
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "n", "off"), False)
+BOUNDS = "low", "high"  # keys of --set that go to the features of --bins; each value is a list
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d*)?|(\.\d{3})+(,\d+)?)")
 _PADDED = re.compile(r",0\d")  # as in 1,000 and 0,05: nobody lists a number so
+
+
+def agent_options() -> dict[str, dict[str, Option[Any]]]:
+    """Return each option's declarations, by its name and then by the agents that have it."""
+    found: dict[str, dict[str, Option[Any]]] = {}
+    for agent, cls in comparable_classes().items():
+        for name, option in options_of(cls).items():
+            found.setdefault(name, {})[agent] = option
+    return found
+
+
+def _allowed(name: str) -> Allowed:
+    return next((option.allowed for option in agent_options().get(name, {}).values()), Allowed())
 
 
 def number(text: str) -> float:
@@ -32,7 +47,7 @@ def number(text: str) -> float:
 
 
 def count(text: str, least: int = 1) -> int:
-    """Read a whole number. 100.000 is none, as it may stand for 100000."""
+    """Read a whole number. 100.000 is refused, as it may stand for 100000."""
     try:
         if not _THOUSANDS.fullmatch(text):
             return checks.count("it", int(text) if text.isdecimal() else float(text), least)
@@ -45,20 +60,21 @@ def count(text: str, least: int = 1) -> int:
 
 def numbers(name: str, text: str) -> list[float]:
     """Read the values of an agent's option, with commas between them."""
-    _require_no_stray_comma(text, whole=name in RANGES and RANGES[name].whole)
+    _require_no_stray_comma(text, whole=_allowed(name).whole)
     return [number(part) for part in text.removesuffix(",").split(",")]
 
 
 def agent_values(name: str, text: str) -> list[Any]:
     """Read `--set`: one value, or several with commas between them, bare or in brackets."""
-    bracketed = text.startswith(("[", "("))
-    if name in _LISTS or (name == "initial_q" and bracketed):
+    bracketed, allowed = text.startswith(("[", "(")), _allowed(name)
+    always_list = allowed.ndim > 0 and not allowed.per_agent  # as hidden is; initial_q may be one
+    if name in BOUNDS or always_list or (allowed.ndim and bracketed):
         value = _value(text)
-        return [[value] if name == "hidden" and type(value) is int else value]
+        return [[value] if always_list and type(value) is int else value]
     if bracketed:
         text = text[1:-1] if text.endswith(("]", ")")) else text
     else:
-        _require_no_stray_comma(text, whole=name in RANGES and RANGES[name].whole)
+        _require_no_stray_comma(text, whole=_allowed(name).whole)
     return [_value(part.strip()) for part in text.removesuffix(",").split(",")]
 
 
@@ -107,8 +123,8 @@ def _example(annotation: Any) -> Any:
 
 
 def _value(text: str) -> Any:
-    if text.lower() in _FLAGS:
-        return _FLAGS[text.lower()]
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
     if text.lower() in ("none", "null"):
         return None
     try:
