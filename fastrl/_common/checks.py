@@ -71,6 +71,14 @@ def flags(name: str, values: Any) -> NDArray[np.bool_]:
     return array.astype(np.bool_, copy=False)
 
 
+def action_mask(values: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Return a C-contiguous copy of a model's `[state, action]` flags."""
+    mask = flags("action_mask", values)
+    if mask.shape != shape:
+        raise ValueError(f"action_mask must have shape [state, action] {shape}, got {mask.shape}")
+    return mask.copy(order="C")
+
+
 def one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
     """Return one of a few words."""
     if not isinstance(value, str) or value not in choices:

@@ -127,10 +127,7 @@ def _checked_state(state: Any) -> Any:
 def _checked_mask(action_mask: Any, observations: Space, actions: Space) -> Any:
     if observations.as_vector:
         raise ValueError("CompiledEnv: action_mask needs a finite observation_space")
-    mask = np.array(checks.flags("action_mask", action_mask), order="C")
-    if mask.shape != (observations.size, actions.size):
-        wanted = observations.size, actions.size
-        raise ValueError(f"CompiledEnv: action_mask must have shape {wanted}, got {mask.shape}")
+    mask = checks.action_mask(action_mask, (observations.size, actions.size))
     mask.flags.writeable = False
     return mask
 
