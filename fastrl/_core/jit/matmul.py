@@ -10,7 +10,9 @@ from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import rounded_like
 from fastrl._core.jit.matmul_tiles import (
     BLOCK,
+    STRIP,
     accumulate,
+    add_chosen,
     add_dots,
     add_outer,
     add_product,
@@ -18,12 +20,14 @@ from fastrl._core.jit.matmul_tiles import (
     no_vectorize,
 )
 from fastrl._core.jit.parts import Part
+from fastrl._core.jit.row_scan import bits_reaching
 from fastrl._core.jit.spans import Span, SpanType, window
 
 PANEL_DEPTH, PANEL_WIDTH = 256, 16  # 16 KiB of float32, half of a first-level cache
 PANEL_SIZE = PANEL_DEPTH * PANEL_WIDTH
 _CACHED = 2**13  # numbers; a larger right-hand matrix is worth copying into panels
-_MANY_ROWS, _FEW_ROWS = 24, 3
+MANY_ROWS, _FEW_ROWS = 24, 3
+_LEAST_POSITIVE = 2.0**-149  # in float32
 
 
 def in_tiles(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
@@ -41,6 +45,32 @@ def in_strips(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
 def in_dots(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
     """`add_dots` as a routine."""
     add_dots(out, base, left, right, shape)
+    return 0.0
+
+
+def in_sparse_rows(
+    out: Any, base: Any, left: Any, right: Any, shape: Any, gates: Span[float]
+) -> float:
+    """`add_product` that passes over `left` wherever `gates`, of the same shape, is zero."""
+    n_rows, n_columns, depth = shape
+    least = rounded_like(gates, _LEAST_POSITIVE)
+    upcoming = bits_reaching(window(gates, 0, depth), None, least)
+    for row in range(n_rows):
+        # Looking a row ahead lets the processor learn sooner where each loop ends.
+        chosen, following = upcoming, min(row + 1, n_rows - 1) * left[1]
+        upcoming = bits_reaching(window(gates, following, depth), None, least)
+        for first in range(0, n_columns, STRIP):
+            sums = _from(out[0], row * out[1] + first), _from(base[0], row * base[1] + first)
+            factors = (_from(left[0], row * left[1]), 0), (_from(right[0], first), right[1])
+            add_chosen((sums[0], 0), (sums[1], 0), *factors, chosen)
+    return 0.0
+
+
+def transpose(out: Span[float], source: Span[float], height: int, width: int) -> float:
+    for row in range(0, height, BLOCK):
+        for column in range(0, width, BLOCK):
+            corner = _from(out, column * height + row), height
+            copy_block(corner, (_from(source, row * width + column), width), True)
     return 0.0
 
 
@@ -70,6 +100,8 @@ class Products(Part):
     tiles: int
     strips: int
     dots: int
+    sparse_rows: int  # 0 in float64, whose sums would not fit in registers
+    transpose: int
     panels: int
 
     def plain(
@@ -78,11 +110,36 @@ class Products(Part):
         """`left` `right`, where only `left` has both strides."""
         if shape[2] == 1:
             call_routine(self.strips, (out, base, left, right, shape))
-        elif shape[0] >= _MANY_ROWS and shape[1] * shape[2] > _CACHED:
+        elif shape[0] >= MANY_ROWS and shape[1] * shape[2] > _CACHED:
             strided = right[0], right[1], 1
             call_routine(self.panels, (out, base, left, strided, shape, self.tiles, panel))
         else:
             call_routine(self.tiles, (out, base, left, right, shape))
+
+    def can_gate(self, shape: Any) -> bool:
+        _, n_columns, depth = shape
+        suits = depth <= 64 and n_columns % STRIP == 0 and n_columns * depth <= _CACHED
+        return self.sparse_rows != 0 and suits
+
+    def gated(
+        self, out: Any, base: Any, left: Any, right: Any, shape: Any, gates: Span[float]
+    ) -> None:
+        """`left` `right`, all dense, where `left` is zero wherever ReLU's outputs `gates` are.
+
+        About half of them are, and those terms are skipped. It needs `can_gate`. DQN on CartPole
+        runs 1.15, 1.3 and 1.4 times as fast with two, three and four hidden layers of 64.
+        """
+        call_routine(self.sparse_rows, (out, base, left, right, shape, gates))
+
+    def can_flip(self, height: int, width: int) -> bool:
+        return height % BLOCK == 0 and width % BLOCK == 0 and height * width <= PANEL_SIZE
+
+    def flip(
+        self, matrix: Span[float], height: int, width: int, panel: Span[float]
+    ) -> tuple[Span[float], int]:
+        """Return a matrix transposed, in the panel. It needs `can_flip`."""
+        call_routine(self.transpose, (panel, matrix, height, width))
+        return panel, height
 
     def transposed(
         self, out: Any, base: Any, left: Any, right: Any, shape: Any, panel: Span[float]
@@ -106,10 +163,15 @@ def products(dtype: str) -> Products:
     """Compile or load the routines for one type of number."""
     span, shape = SpanType(getattr(types, dtype)), types.UniTuple(int64, 3)
     dense, strided = types.Tuple([span, int64]), types.Tuple([span, int64, int64])
+    single = dtype == "float32"
     return Products(
         tiles=routine(in_tiles, dense, dense, strided, dense, shape),
         strips=routine(in_strips, dense, dense, strided, dense, shape),
         dots=routine(in_dots, dense, dense, dense, dense, shape),
+        sparse_rows=routine(in_sparse_rows, dense, dense, dense, dense, shape, span)
+        if single
+        else 0,
+        transpose=routine(transpose, span, span, int64, int64) if single else 0,
         panels=routine(in_panels, dense, dense, strided, strided, shape, int64, span),
     )
 

@@ -17,6 +17,7 @@ from fastrl._core.jit.fast_math import emit_multiply_add
 from fastrl._core.jit.spans import INT, shuffle, unpack
 
 VECTOR_BYTES = 32
+STRIP = 64  # columns
 BLOCK = 8  # numbers on the side of a square that is transposed in registers
 
 # For each height of tile, its widths in vectors. The widest keeps 8 to 12 sums in registers, enough
@@ -170,6 +171,33 @@ def add_outer(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: An
         return context.get_dummy_value()
 
     return types.none(out, base, left, right, shape), emit
+
+
+@intrinsic
+def add_chosen(typing: Any, out: Any, base: Any, left: Any, right: Any, chosen: Any) -> Any:
+    """`add_product` for one row of `STRIP` columns, over the inner indices set in `chosen`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        out, base, left, right = _matrices(context, builder, signature, values[:4])
+        size = VECTOR_BYTES // out.itemsize
+        columns = range(0, STRIP, size)
+        sums = [cgutils.alloca_once_value(builder, base.load(0, each, size)) for each in columns]
+        rest = cgutils.alloca_once_value(builder, values[4])
+        with cgutils.for_range(builder, builder.ctpop(values[4])):
+            bits = builder.load(rest)
+            inner = builder.cttz(bits, cgutils.true_bit)
+            builder.store(builder.and_(bits, builder.sub(bits, INT(1))), rest)
+            broadcast, across = left.broadcast(0, inner, size), right.moved(inner, 0)
+            for column, total in zip(columns, sums, strict=True):
+                factor = across.load(0, column, size)
+                builder.store(
+                    emit_multiply_add(builder, broadcast, factor, builder.load(total)), total
+                )
+        for column, total in zip(columns, sums, strict=True):
+            out.store(0, column, builder.load(total))
+        return context.get_dummy_value()
+
+    return types.none(out, base, left, right, types.int64), emit
 
 
 @intrinsic
