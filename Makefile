@@ -8,7 +8,8 @@ demo: .venv/.installed
 	$(BIN)/fastrl train Taxi-v4
 
 # Each layer's main path against an independent answer, in under a minute with a warm cache.
-QUICK := tests/test_layers.py tests/test_packaging.py tests/spaces tests/core/test_choice.py \
+QUICK := tests/test_layers.py tests/test_packaging.py tests/test_reference.py \
+	tests/spaces tests/core/test_choice.py \
 	tests/models/test_planning.py tests/envs/test_translation.py tests/embedding/test_batch.py \
 	tests/agents/test_algorithms.py tests/agents/test_neural_oracle.py tests/agents/test_saving.py \
 	tests/experiments/test_cli.py

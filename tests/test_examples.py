@@ -1,7 +1,6 @@
 """The examples and the gallery, run small, and the code in the docs."""
 
 import importlib
-import inspect
 import re
 import runpy
 import shutil
@@ -9,8 +8,6 @@ import shutil
 import numpy as np
 import pytest
 from support import ROOT, run_python
-
-import fastrl
 
 EXAMPLES = ROOT / "examples"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -105,15 +102,3 @@ def test_the_tutorial_tunes_an_agent_and_draws_its_pictures(tmp_path, pyplot):
     drawn, kept = (sorted(folder.glob("pictures/*")) for folder in (tmp_path, TUTORIAL.parent))
     assert [path.name for path in drawn] == [path.name for path in kept]
     assert all(0 < path.stat().st_size < 30_000 for path in drawn + kept)
-
-
-@pytest.mark.parametrize("name", fastrl.__all__)
-def test_every_public_name_has_a_docstring(name):
-    public = getattr(fastrl, name)
-    members = inspect.getmembers(
-        public, lambda member: callable(member) or isinstance(member, property)
-    )
-    documented = [
-        member for key, member in members if not key.startswith("_") and inspect.isclass(public)
-    ]
-    assert all(inspect.getdoc(each) for each in [public, *documented])
