@@ -7,7 +7,7 @@ from scipy import sparse
 
 import fastrl
 from fastrl.envs.gym_tables import translate
-from fastrl.models.planning import best_return
+from fastrl.models.planning import best_return, relative_value_iteration
 
 from .problems import cases
 from .rivals.workloads import GAMMA, random_mdp
@@ -23,6 +23,16 @@ def random_outcomes(n_states, n_actions, episodic=True):
 def random_model(n_states, n_actions, episodic=True):
     """Return a sparse random MDP."""
     return fastrl.MDP.from_outcomes(*random_outcomes(n_states, n_actions, episodic))
+
+
+def corridor(n_states, order="in order"):
+    """Return a corridor with a prize at its far end, where one move in five goes the wrong way."""
+    names = np.arange(n_states)
+    if order == "shuffled":
+        np.random.default_rng(0).shuffle(names)
+    after = np.argsort(names)[:, None, None] + [[-1, 1], [1, -1]]
+    chances, arrived = np.broadcast_to([0.8, 0.2], after.shape), after == n_states
+    return fastrl.MDP.from_outcomes(chances, names.take(after, mode="clip"), arrived, arrived)
 
 
 def make_env(name):
@@ -58,7 +68,7 @@ class Discounted:
 
 
 class Undiscounted:
-    params = cases("taxi", "lake 8", "lake 100")
+    params = cases("taxi", "lake 8", "lake 100", "lake 316")
     param_names = ("problem",)
 
     def setup(self, problem):
@@ -70,6 +80,54 @@ class Undiscounted:
 
     def time_best_return(self, problem):
         best_return(self.mdp)
+
+
+class Corridor:
+    """Ten times the states should take about ten times as long."""
+
+    params = cases(3000, 30_000), cases(0.999, 0.99999, 1), cases("in order", "shuffled")
+    param_names = "n_states", "gamma", "order"
+
+    def setup(self, n_states, gamma, order):
+        self.mdp = corridor(n_states, order)
+        self.policy = fastrl.policy_iteration(self.mdp, gamma).policy
+
+    def time_value_iteration(self, n_states, gamma, order):
+        fastrl.value_iteration(self.mdp, gamma)
+
+    def time_policy_iteration(self, n_states, gamma, order):
+        fastrl.policy_iteration(self.mdp, gamma)
+
+    def time_evaluate_policy(self, n_states, gamma, order):
+        fastrl.evaluate_policy(self.mdp, self.policy, gamma)
+
+
+class AverageReward:
+    params = cases("random", "corridor"), cases(3000, 30_000)
+    param_names = "problem", "n_states"
+
+    def setup(self, problem, n_states):
+        self.mdp = random_model(n_states, 8, False) if problem == "random" else corridor(n_states)
+        relative_value_iteration(self.mdp)
+
+    def time_relative_value_iteration(self, problem, n_states):
+        relative_value_iteration(self.mdp)
+
+
+class Logs:
+    params = cases(300_000, 3_000_000), cases("few", "all different")
+    param_names = "n_rows", "rewards"
+
+    def setup(self, n_rows, rewards):
+        rng = np.random.default_rng(0)
+        states, next_states = rng.integers(n_rows // 10, size=(2, n_rows))
+        paid = rng.normal(size=n_rows)
+        paid = paid.round() if rewards == "few" else paid
+        actions, terminated = rng.integers(4, size=n_rows), rng.random(n_rows) < 0.02
+        self.log = states, actions, paid, next_states, terminated
+
+    def time_from_transitions(self, n_rows, rewards):
+        fastrl.MDP.from_transitions(*self.log)
 
 
 class Construction:
@@ -96,6 +154,18 @@ class Construction:
 
     def time_from_transitions(self, n_states):
         fastrl.MDP.from_transitions(*self.log)
+
+
+class FirstTranslation:
+    params = cases("lake 8", "lake 316", "lake 1000")
+    param_names = ("env",)
+    number, repeat, warmup_time, timeout = 1, 1, 0, 300  # a second call would find it done
+
+    def setup(self, env):
+        self.env = make_env(env)
+
+    def time_translate(self, env):
+        translate(self.env)
 
 
 class Translation:

@@ -4,15 +4,14 @@ Elimination is quick on corridors and grids, but fills in on well-connected chai
 the reverse. So we iterate, and eliminate only once that is known to be the cheaper way.
 """
 
-import contextlib
 import math
-import threading
 from typing import Any
 
 import numpy as np
 
 from fastrl._core import planning as kernels
 from fastrl._core.planning import UNREACHED, Array, BellmanRows
+from fastrl.models.elimination import Elimination
 
 _DENSE_STATES = 150
 _FIRST_ITERATIONS = 12  # of BiCGSTAB, between checks of progress; doubled while progress is slow
@@ -37,9 +36,8 @@ class ChainSolver:
 
     def __init__(self, rounding: float) -> None:
         self._rounding = rounding
-        # Both are counted in iterations of BiCGSTAB.
-        self._elimination_cost = 0.0  # the latest estimate
-        self._iteration_cost = 0.0  # what was expected when elimination was last chosen
+        self._elimination_cost = 0.0  # the latest estimate, in iterations of BiCGSTAB
+        self._iterations_per_digit = 0.0  # their pace when elimination was last preferred
 
     @np.errstate(all="ignore")  # a breakdown shows as a residual that is not finite
     def solve(self, chain: BellmanRows, guess: Array, residual: float) -> Array:
@@ -51,7 +49,7 @@ class ChainSolver:
         v = _eliminate_dense(chain) if n_states <= _DENSE_STATES else guess.copy()
         rank: Any = slice(None)
         iterations, previous = _FIRST_ITERATIONS, math.inf
-        iteration_cost, estimated, eliminated = self._iteration_cost, False, False
+        per_digit, elimination, eliminated = self._iterations_per_digit, None, False
         while iterations <= _MOST_ITERATIONS:
             step = _swept(chain, v) - v
             error = largest(step)
@@ -62,20 +60,21 @@ class ChainSolver:
                 return (v + step)[rank]
             if previous < math.inf and isinstance(rank, slice):
                 chain, rank, v = _reordered(chain, v)
-                previous = math.inf
+                previous, elimination = math.inf, None
                 continue
-            target = max(residual, floor)
+            digits = math.log10(error / (max(residual, floor) or self._rounding * error))
             if error > previous * 1e-3:
-                # Extrapolate the rate of convergence, but not far: it is erratic.
-                rate = max(math.log(previous / error), 1e-9)
-                iteration_cost = iterations * min(math.log(error / (target or error)) / rate, 8)
+                # The pace is erratic, so a stall counts only as a digit gained.
+                per_digit = iterations / max(math.log10(previous / error), 1)
                 iterations *= 2
+            iteration_cost = per_digit * digits
             # An estimate costs dozens of sweeps, so skip it while the last one is far too high.
-            if not estimated and self._elimination_cost < 2 * iteration_cost:
-                self._elimination_cost, estimated = _elimination_cost(chain), True
-            if estimated and not eliminated and self._elimination_cost < iteration_cost:
-                v, eliminated = _eliminate_sparse(chain), True
-                self._iteration_cost = iteration_cost
+            if elimination is None and self._elimination_cost < 2 * iteration_cost:
+                elimination = Elimination(chain)
+                self._elimination_cost = elimination.cost()
+            if elimination and not eliminated and self._elimination_cost < iteration_cost:
+                v, eliminated = elimination.solve(), True
+                self._iterations_per_digit = per_digit
                 continue
             v = _bicgstab(chain, v, step, residual, self._rounding, iterations)
             previous = error
@@ -138,56 +137,3 @@ def _eliminate_dense(chain: BellmanRows) -> Array:
         return np.linalg.solve(matrix, chain.reward)
     except np.linalg.LinAlgError:
         return np.full(len(matrix), np.nan)
-
-
-def _matrix(chain: BellmanRows) -> Any:
-    from scipy import sparse
-
-    n_states = len(chain.reward)
-    parts = chain.weight, chain.next_state.astype(np.int32), chain.offsets.astype(np.int32)
-    return sparse.eye_array(n_states, format="csr") - sparse.csr_array(parts, (n_states, n_states))
-
-
-def _elimination_cost(chain: BellmanRows) -> float:
-    """Estimate the time of elimination, in iterations of BiCGSTAB."""
-    flops = _band_flops(chain) / (len(chain.weight) + len(chain.reward))
-    # Fitted to corridors, grids and random graphs. On a grid SuperLU does far better than a band.
-    return 30 + 2 * math.sqrt(flops) + flops / 200
-
-
-def _band_flops(chain: BellmanRows) -> float:
-    """Count the work of elimination within the band that holds the matrix after reordering."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    matrix = _matrix(chain)
-    pattern = matrix + matrix.T  # nothing cancels: only the diagonal is positive
-    # A hub, such as a state that all others can reset to, would spoil the band. Eliminated last,
-    # it only adds one entry to each row.
-    hubs = np.diff(pattern.indptr) > 10 * math.sqrt(len(chain.reward))
-    if hubs.all():
-        return len(hubs) ** 3 / 3
-    if hubs.any():
-        pattern = pattern[~hubs][:, ~hubs]
-    rank = np.argsort(reverse_cuthill_mckee(pattern, symmetric_mode=True))
-    widths = rank - np.minimum.reduceat(rank[pattern.indices], pattern.indptr[:-1])
-    return float(np.square(widths + 1.0 + hubs.sum()).sum() + float(hubs.sum()) ** 3 / 3)
-
-
-def _eliminate_sparse(chain: BellmanRows) -> Array:
-    from scipy.sparse.linalg import splu
-
-    v = np.full(len(chain.reward), np.nan)
-
-    def eliminate() -> None:
-        with contextlib.suppress(RuntimeError):  # singular: the values stay NaN
-            # The matrix is diagonally dominant, so it needs no pivoting. Its factors are too
-            # sparse to gain from SuperLU's dense blocks.
-            factors = splu(_matrix(chain).tocsc(), diag_pivot_thresh=0, relax=1, panel_size=1)
-            v[:] = factors.solve(chain.reward)
-
-    # SuperLU cannot be interrupted, but waiting for it can.
-    worker = threading.Thread(target=eliminate, daemon=True)
-    worker.start()
-    while worker.is_alive():
-        worker.join(0.1)
-    return v

@@ -1,6 +1,6 @@
 """Dynamic programming: the exact values of an `MDP`.
 
-The planners solve q(s, a) = Σ p · (reward + γ v(next state)), where v is dropped after a
+The discounted planners solve q(s, a) = Σ p · (reward + γ v(next state)), where v is dropped after a
 terminating outcome. They obey the action mask and, like a TD learner, ignore the time limit.
 
 With γ = 1 a value is the expected total reward. An episode need not terminate as long as it stops
@@ -29,17 +29,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl._common import checks
-from fastrl._core import planning as kernels
-from fastrl._core.planning import STOP, Array, BellmanRows
-from fastrl.models import linear_solve
+from fastrl._core.planning import Array
+from fastrl.models import average_reward
 from fastrl.models.linear_solve import largest
 from fastrl.models.mdp import MDP
-from fastrl.models.outcomes import SUM_TOLERANCE, Outcomes
-from fastrl.models.undiscounted import Termination
-
-_EPSILON = float(np.finfo(np.float64).eps)
-_MOST_SWEEPS_PER_ROUND = 128
-_MOST_IDLE_ROUNDS = 8
+from fastrl.models.optimiser import EPSILON, Model
+from fastrl.models.outcomes import SUM_TOLERANCE
 
 
 class Solution(NamedTuple):
@@ -56,6 +51,24 @@ class Solution(NamedTuple):
     q: NDArray[np.float64]
     v: NDArray[np.float64]
     policy: NDArray[Any]
+
+
+class AverageRewardSolution(NamedTuple):
+    """What `relative_value_iteration` found, as a named tuple.
+
+    Attributes:
+        q: `[state, action]`, the differential action values: the expected sum of reward - gain
+            over all the steps to come, up to a constant. -inf for an illegal pair.
+        v: `[state]`, the differential state values, whose mean under `mdp.start` is zero. Zero
+            for a state with no legal action.
+        policy: `[state]`, actions that earn the gain from every state.
+        gain: The highest long-run reward per step.
+    """
+
+    q: NDArray[np.float64]
+    v: NDArray[np.float64]
+    policy: NDArray[Any]
+    gain: float
 
 
 def value_iteration(mdp: MDP, gamma: float, *, tolerance: float = 1e-9) -> Solution:
@@ -80,10 +93,7 @@ def value_iteration(mdp: MDP, gamma: float, *, tolerance: float = 1e-9) -> Solut
         FloatingPointError: The values are too large, or the episodes too long, for float64.
     """
     gamma = _checked_gamma(gamma)
-    tolerance = _number("tolerance", tolerance)
-    if tolerance < 0:
-        raise ValueError(f"tolerance must be at least 0, got {tolerance}")
-    return _optimum(mdp, gamma, tolerance * (1 - gamma))
+    return _optimum(mdp, gamma, _checked_tolerance(tolerance) * (1 - gamma))
 
 
 def policy_iteration(mdp: MDP, gamma: float) -> Solution:
@@ -127,7 +137,7 @@ def evaluate_policy(mdp: MDP, policy: ArrayLike, gamma: float) -> Solution:
         FloatingPointError: The values are too large, or the episodes too long, for float64.
     """
     gamma = _checked_gamma(gamma)
-    model = _Model.of(mdp)
+    model = _model_of(mdp)
     policy, shares = _checked_policy(mdp, policy)
     # A state's pairs lie side by side, so weighting them leaves a model with one action.
     outcomes = mdp.outcomes
@@ -135,8 +145,42 @@ def evaluate_policy(mdp: MDP, policy: ArrayLike, gamma: float) -> Solution:
         offsets=outcomes.offsets[:: mdp.n_actions].copy(),
         probability=outcomes.probability * np.repeat(shares, np.diff(outcomes.offsets)),
     )
-    v, _ = _Model(followed, mdp.start, None).solve(gamma, 0.0, "the policy")
+    v, _ = Model(followed, mdp.start, None).solve(gamma, 0.0, "the policy")
     return Solution(model.back_up(gamma, v)[0], v, policy)
+
+
+def relative_value_iteration(mdp: MDP, *, tolerance: float = 1e-9) -> AverageRewardSolution:
+    """Return the highest long-run reward per step, a policy that earns it, and its values.
+
+    It solves q(s, a) = Σ p · (reward - gain + v(next state)), with v(s) = max q(s, ·) (Sutton and
+    Barto, 10.3). Periodic chains are allowed. After a terminating outcome play goes on from
+    `mdp.start`, so the gain of an episodic task is its reward per step over many episodes.
+
+    Args:
+        mdp: The model. Its action mask is obeyed, and its time limit ignored.
+        tolerance: The largest error allowed in the gain, in what the policy earns a step, and
+            between the two sides of each equation.
+
+    Returns:
+        An `AverageRewardSolution` with `q[state, action]`, `v[state]`, `policy[state]` and `gain`.
+
+    Raises:
+        TypeError: `mdp` is not an `MDP`.
+        ValueError: `tolerance` is negative, or the model has no single gain: more can be earned
+            a step from one state than from another.
+        FloatingPointError: The rewards are too large for float64, or the gain depends on
+            transitions that take more than about 1e11 steps to happen.
+
+    Example:
+        Two states take turns, and one of them pays 3:
+
+        >>> cycle = MDP.from_outcomes([[[1]], [[1]]], [[[1]], [[0]]], [[[3]], [[0]]], False)
+        >>> round(relative_value_iteration(cycle).gain, 6)
+        1.5
+    """
+    q, gain = average_reward.solve(_checked_mdp(mdp), _checked_tolerance(tolerance))
+    v = q.max(axis=1)
+    return AverageRewardSolution(q, np.where(v == -np.inf, 0.0, v), q.argmax(axis=1), gain)
 
 
 def best_return(mdp: MDP) -> float:
@@ -155,155 +199,36 @@ def best_return(mdp: MDP) -> float:
         ValueError: There is no time limit, and the best return is not finite.
         FloatingPointError: The values are too large, or the episodes too long, for float64.
     """
-    model = _Model.of(mdp)
+    model = _model_of(mdp)
     if mdp.time_limit is None:
         v, _ = model.solve(1.0, 0.0, "every policy")
     else:
         v = np.zeros(mdp.n_states)
         for _ in range(mdp.time_limit):
             later, v = v, model.back_up(1.0, v)[1]
-            if largest(v - later) <= 2 * _EPSILON * largest(v):  # more time changes nothing
+            if largest(v - later) <= 2 * EPSILON * largest(v):  # more time changes nothing
                 break
     starts = mdp.start > 0
     return math.fsum(mdp.start[starts] * v[starts])
 
 
 def _optimum(mdp: MDP, gamma: float, residual: float) -> Solution:
-    model = _Model.of(mdp)
+    model = _model_of(mdp)
     v, policy = model.solve(gamma, residual, "every policy")
     q, best = model.back_up(gamma, v)
     return Solution(q, best, q.argmax(axis=1)) if gamma < 1 else Solution(q, v, policy)
 
 
-class _Model:
-    """An MDP reduced to what expectations need. Illegal pairs have reward -inf."""
-
-    def __init__(self, outcomes: Outcomes, start: Array, mask: Array | None) -> None:
-        for array in outcomes:
-            array.flags.writeable = False  # as in an MDP, so that kernels compile once
-        offsets, probability, next_state, reward, terminated = outcomes
-        self.start = start
-        self.shape = len(start), (len(offsets) - 1) // len(start)
-        self.reward, self.can_end = np.empty(self.shape), np.empty(self.shape, np.bool_)
-        self.rows = rows = BellmanRows(
-            offsets.view(np.uint64),
-            np.empty(len(probability)),
-            next_state.view(np.uint32),
-            self.reward.reshape(-1),
+def _checked_mdp(mdp: Any) -> MDP:
+    if not isinstance(mdp, MDP):
+        raise TypeError(
+            f"mdp must be an MDP, got {type(mdp).__name__}; for an env, use MDP.from_env(env)"
         )
-        can_end = self.can_end.reshape(-1)
-        kernels.summarise_outcomes(
-            rows.offsets, probability, reward, terminated, rows.weight, rows.reward, can_end
-        )
-        self.actionless = np.zeros(len(start), np.bool_) if mask is None else ~mask.any(axis=1)
-        if mask is not None:
-            self.reward[~mask] = -np.inf
-        self.widest_row = int(np.diff(offsets).max())
-        self.rounding = _EPSILON * (16 + 2 * math.sqrt(self.widest_row))
-
-    @classmethod
-    def of(cls, mdp: MDP) -> "_Model":
-        if not isinstance(mdp, MDP):
-            raise TypeError(
-                f"mdp must be an MDP, got {type(mdp).__name__}; for an env, use MDP.from_env(env)"
-            )
-        return cls(mdp.outcomes, mdp.start, mdp.action_mask)
-
-    def back_up(self, gamma: float, v: Array) -> tuple[Array, Array]:
-        """Return the action values that follow from `v`, and each state's best."""
-        q, best = np.empty(self.shape), np.empty(len(v))
-        lost = v == -np.inf  # kept out of the sums, where a weight of zero would make it NaN
-        kernels.back_up(self.rows, gamma, np.where(lost, 0.0, v), q, best)
-        if lost.any():
-            risks = (self.rows.weight > 0) & lost[self.rows.next_state]
-            firsts = self.rows.offsets[:-1].view(np.int64)
-            q[np.logical_or.reduceat(risks, firsts).reshape(self.shape)] = -np.inf
-            q.max(axis=1, out=best)
-        best[self.actionless] = 0
-        return q, best
-
-    def solve(self, gamma: float, residual: float, subject: str) -> tuple[Array, Array]:
-        """Return optimal values that a sweep moves by at most `residual`, and their policy."""
-        if gamma < 1:
-            policy = np.where(self.actionless, STOP, self.reward.argmax(axis=1))
-            return self._iterate(self.rows, gamma, residual, policy, None), policy
-
-        termination = Termination(self.rows, self.can_end)
-        if termination.endless.any():
-            _refuse(termination.endless & (self.start > 0), f"{subject} risks an endless episode")
-            _refuse(termination.may_gain_for_ever(), f"{subject} risks an endless episode")
-        safe_rows = self.rows._replace(
-            reward=np.where(termination.safe, self.reward, -np.inf).ravel()
-        )
-        policy = termination.proper_policy()
-        v = self._iterate(safe_rows, 1.0, 0.0, policy, termination)
-        v[termination.endless] = -np.inf
-        idle = np.where(
-            termination.endless, self.reward.argmax(axis=1), termination.zero_reward_action
-        )
-        return v, np.where(policy == STOP, idle, policy)
-
-    def _iterate(
-        self,
-        rows: BellmanRows,
-        gamma: float,
-        residual: float,
-        policy: Array,
-        termination: Termination | None,
-    ) -> Array:
-        """Evaluate and improve `policy` in place, in rounds, and return the final values."""
-        n_states, n_actions = self.shape
-        chain = linear_solve.empty_chain(
-            n_states, min(n_states * self.widest_row, len(rows.weight))
-        )
-        solver = linear_solve.ChainSolver(self.rounding)
-        v, q = np.zeros(n_states), np.empty(n_actions)
-        slack = math.inf if residual else 0.0  # how roughly a policy may be evaluated
-        record, idle_rounds = np.full(n_states, -np.inf), 0
-        sweeps, earlier_switches = 1, math.inf
-        while True:
-            kernels.extract_chain(rows, policy, gamma, chain)
-            v = solver.solve(chain, v, slack)
-            if n_actions == 1 and not slack:
-                break
-            margin = 8 * self.rounding * largest(v)
-            # In exact arithmetic each policy is better than the last. If the values stop
-            # rising, the actions are changing only through rounding errors.
-            if slack <= margin:
-                idle_rounds = 0 if (v > record + margin).any() else idle_rounds + 1
-                np.maximum(record, v, out=record)
-                if idle_rounds == _MOST_IDLE_ROUNDS:
-                    break
-            evaluated = policy.copy()
-            for sweep in range(sweeps):
-                backwards = sweep % 2 == 1  # three times slower, as it defeats prefetching
-                change, switches = kernels.bellman_sweep(
-                    rows, gamma, margin, backwards, v, policy, q
-                )
-                if change + margin <= residual or not (switches or sweep or slack > margin):
-                    return v
-                if not switches:
-                    break
-            # If the number of changed actions is not halving, improvements are spreading only a
-            # few states a round. Sweeps spread them at less cost than evaluations, so make more.
-            if switches > earlier_switches / 2:
-                sweeps = min(4 * sweeps, _MOST_SWEEPS_PER_ROUND)
-            earlier_switches = switches if slack < math.inf else math.inf
-            slack = min(slack / 2, change / 10) if switches else min(slack / 2, residual / 2)
-            if termination and (trapped := termination.trapped(policy)).any():
-                # Strict improvements close a loop only if it gains, or else through rounding.
-                gains = self.reward[np.arange(n_states), policy] > 0
-                _refuse(trapped & gains, "reward can be gained for ever")
-                policy[trapped] = evaluated[trapped]
-        return v
+    return mdp
 
 
-def _refuse(states: Array, cause: str) -> None:
-    if states.any():
-        raise ValueError(
-            f"with gamma=1, state {np.argmax(states)} has no finite value: {cause} from there; "
-            "use a gamma below 1"
-        )
+def _model_of(mdp: Any) -> Model:
+    return Model(_checked_mdp(mdp).outcomes, mdp.start, mdp.action_mask)
 
 
 def _number(name: str, value: Any) -> float:
@@ -318,6 +243,13 @@ def _checked_gamma(value: Any) -> float:
     if not 0 <= gamma <= 1:
         raise ValueError(f"gamma must be between 0 and 1 inclusive, got {value}")
     return gamma
+
+
+def _checked_tolerance(value: Any) -> float:
+    tolerance = _number("tolerance", value)
+    if tolerance < 0:
+        raise ValueError(f"tolerance must be at least 0, got {tolerance}")
+    return tolerance
 
 
 def _checked_policy(mdp: MDP, policy: Any) -> tuple[Array, Array]:

@@ -1,8 +1,11 @@
 """Reading the table `P` of Gymnasium's toy-text envs, and noticing when it has been edited."""
 
+import functools
+import gc
 import numbers
+import operator
 from collections import OrderedDict, defaultdict
-from itertools import chain
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -20,6 +23,8 @@ _TABLE_ENVS = {
     "gymnasium.envs.toy_text.frozen_lake.FrozenLakeEnv",
 }
 _PLAIN_CONTAINERS = {dict, defaultdict, OrderedDict, list, tuple}
+_PAIRS_PER_BLOCK = 2**10  # their Python objects stay in the cache from one pass to the next
+_OUTCOME_FORM = "P must list (probability, next state, reward, terminated)"
 _ROUNDING = 1e-12
 _UNREADABLE = AssertionError, AttributeError, LookupError, OverflowError, TypeError, ValueError
 
@@ -83,7 +88,14 @@ class Snapshot:
 
     def __init__(self, env: Any) -> None:
         self.settings = _settings(env)
-        self.table = _copy(env.P)
+        # The copy makes no garbage, yet would set off collections that each walk the whole of P.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            self.table = _copy(env.P)
+        finally:
+            if collecting:
+                gc.enable()
 
     def matches(self, env: Any) -> bool:
         """Say whether `read` would give the same result now."""
@@ -121,37 +133,49 @@ def _settings(env: Any) -> list[Any]:
 
 def _flatten(table: Any, n_states: int, n_actions: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the offsets of the pairs, and their outcomes as `[entry, 4]`."""
+    _require_plain([table], _PLAIN_CONTAINERS)
+    lengths: list[int] = []
+    blocks = []
+    actions, block = range(n_actions), max(1, _PAIRS_PER_BLOCK // n_actions)
+    for first in range(0, n_states, block):
+        try:
+            states = [table[state] for state in range(first, min(first + block, n_states))]
+            _require_plain(states, _PLAIN_CONTAINERS)
+            rows = [by_action[action] for by_action in states for action in actions]
+        except LookupError:
+            raise ValueError(
+                f"P lacks some of its {n_states} states × {n_actions} actions"
+            ) from None
+        _require_plain(rows, {list, tuple})
+        entries = _joined(rows)
+        _require_plain(entries, {list, tuple})
+        if set(map(len, entries)) - {4}:
+            raise ValueError(_OUTCOME_FORM)
+        values = _joined(entries)
+        for kind in set(map(type, values)):
+            if not issubclass(kind, numbers.Real | np.bool_):
+                raise TypeError(f"P holds a {kind.__name__} in place of a number")
+        lengths += map(len, rows)
+        blocks.append(np.fromiter(values, np.float64, len(values)))
+    if not any(lengths):
+        raise ValueError(_OUTCOME_FORM)
+    return offsets_of(np.array(lengths)), np.concatenate(blocks).reshape(-1, 4)
 
-    def require_plain(containers: list[Any], allowed: set[Any]) -> None:
-        for odd in set(map(type, containers)) - allowed:
-            raise TypeError(f"P is built from {odd.__name__}, not plain dicts, lists and tuples")
 
-    require_plain([table], _PLAIN_CONTAINERS)
-    try:
-        states = [table[state] for state in range(n_states)]
-        require_plain(states, _PLAIN_CONTAINERS)
-        actions = range(n_actions)
-        rows = [by_action[action] for by_action in states for action in actions]
-    except LookupError:
-        raise ValueError(f"P lacks some of its {n_states} states × {n_actions} actions") from None
-    require_plain(rows, {list, tuple})
-    entries = list(chain.from_iterable(rows))
-    require_plain(entries, {list, tuple})
-    if set(map(len, entries)) != {4}:
-        raise ValueError("P must list (probability, next state, reward, terminated)")
-    values = list(chain.from_iterable(entries))
-    for kind in set(map(type, values)):
-        if not issubclass(kind, numbers.Real | np.bool_):
-            raise TypeError(f"P holds a {kind.__name__} in place of a number")
-    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    return offsets_of(lengths), np.fromiter(values, np.float64, len(values)).reshape(-1, 4)
+def _require_plain(containers: list[Any], allowed: set[Any]) -> None:
+    for odd in set(map(type, containers)) - allowed:
+        raise TypeError(f"P is built from {odd.__name__}, not plain dicts, lists and tuples")
+
+
+def _joined(sequences: Iterable[Any]) -> list[Any]:
+    return functools.reduce(operator.iconcat, sequences, [])  # quicker than itertools.chain
 
 
 def _copy(table: Any) -> Any:
     """Copy the mutable containers of a table, sharing the rest."""
     if type(table) is dict and set(map(type, table.values())) == {dict}:
-        rows = list(chain.from_iterable(map(dict.values, table.values())))
-        if set(map(type, rows)) == {list} and set(map(type, chain.from_iterable(rows))) == {tuple}:
+        rows = _joined(map(dict.values, table.values()))
+        if set(map(type, rows)) == {list} and set(map(type, _joined(rows))) == {tuple}:
             # Gymnasium's own layout needs no recursion.
             return {s: {a: row[:] for a, row in table[s].items()} for s in table}
     if isinstance(table, dict):

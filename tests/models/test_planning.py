@@ -8,10 +8,11 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.optimize import linprog
 from support import CLIFF, TAXI, interrupted
 
+from fastrl.models import linear_solve, planning
 from fastrl.models import mdp as mdp_module
-from fastrl.models import planning
 from fastrl.models.mdp import MDP
 from fastrl.models.planning import best_return, evaluate_policy, policy_iteration, value_iteration
 
@@ -281,6 +282,77 @@ def test_long_corridor_with_a_tempting_exit_in_every_cell(plan):
     reward[-1, 1] = 2
     mdp = deterministic(np.stack([np.full(2000, -1), onward], axis=1), reward)
     assert plan(mdp, 0.9999).v[0] == pytest.approx(2 * 0.9999**1999)
+
+
+def slippery_corridor(n_states, prizes, cost=0.0, names=None):
+    """Return outcomes in which a move goes the wrong way one time in five, and prizes end it."""
+    names = np.arange(n_states) if names is None else names
+    after = (np.argsort(names)[:, None, None] + [[-1, 1], [1, -1]]).clip(0, n_states - 1)
+    prize = np.zeros(n_states)
+    prize[list(prizes)] = list(prizes.values())
+    chances = np.broadcast_to([0.8, 0.2], after.shape)
+    return chances, names[after], prize[after] - cost, prize[after] > 0
+
+
+@planners
+@pytest.mark.parametrize("order", ["forwards", "backwards", "shuffled"])
+@pytest.mark.parametrize(
+    ("prizes", "cost", "gamma"),
+    [
+        ({-1: 1}, 0, 0.999),
+        ({-1: 1}, 1, 0.99999),
+        ({0: 1, -1: 2}, 0, 1),
+        ({0: 2, -1: 1}, 0, 0.99999),
+    ],
+)
+def test_a_slippery_corridor_needs_few_evaluations(plan, order, prizes, cost, gamma, monkeypatch):
+    """Sweeps alone would need an evaluation for every hundred states or so."""
+    place = np.arange(10_000)
+    shuffled = np.random.default_rng(0).permutation(place)
+    names = {"forwards": place, "backwards": place[::-1], "shuffled": shuffled}[order]
+    outcomes = slippery_corridor(len(place), prizes, cost, names)
+    calls, solve = [], linear_solve.ChainSolver.solve
+    monkeypatch.setattr(
+        linear_solve.ChainSolver, "solve", lambda *given: calls.append(None) or solve(*given)
+    )
+    _, v, policy = plan(MDP.from_outcomes(*outcomes), gamma)
+    assert len(calls) < 40
+    np.testing.assert_allclose(v, back_up(outcomes, gamma, v).max(axis=1), rtol=1e-12, atol=1e-12)
+    assert policy[names[5000]] == (prizes[-1] == max(prizes.values()))
+
+
+@settings(quick, max_examples=25)
+@given(
+    seed=st.integers(0, 2**32),
+    cost=st.sampled_from([0, 1e-3]),
+    gamma=st.sampled_from([0.99, 0.9999, 1]),
+)
+def test_corridors_with_several_prizes_match_linear_programming(seed, cost, gamma):
+    rng, n_states = np.random.default_rng(seed), 400
+    prizes = dict(zip(rng.integers(n_states, size=3), 0.1 + rng.random(3), strict=True))
+    outcomes = slippery_corridor(n_states, prizes, cost, rng.permutation(n_states))
+    chances, next_state, reward, terminated = outcomes
+    moves = np.zeros((n_states, 2, n_states))
+    np.add.at(moves, (*np.indices(chances.shape)[:2], next_state), gamma * chances * ~terminated)
+    left = (moves - np.eye(n_states)[:, None]).reshape(-1, n_states)
+    right = -(chances * reward).sum(axis=2).ravel()
+    expected = linprog(np.ones(n_states), left, right, bounds=(-10, None)).x
+    mdp = MDP.from_outcomes(*outcomes)
+    for solution in value_iteration(mdp, gamma), policy_iteration(mdp, gamma):
+        np.testing.assert_allclose(solution.v, expected, atol=1e-5)
+        np.testing.assert_allclose(
+            evaluate_policy(mdp, solution.policy, gamma).v, solution.v, atol=2e-9
+        )
+
+
+def test_a_walk_that_can_be_reset_from_anywhere():
+    """State 0 is a hub, which elimination must leave to the last."""
+    place = np.arange(20_000)[:, None, None]
+    after = np.concatenate([place - 1, place + 1, 0 * place], axis=2) % len(place)
+    chances = np.broadcast_to([0.49999, 0.49999, 2e-5], after.shape)
+    outcomes = chances, after, np.sin(after / 1000), np.zeros(after.shape, bool)
+    v = evaluate_policy(MDP.from_outcomes(*outcomes), np.zeros(len(place)), 0.99999).v
+    np.testing.assert_allclose(v, back_up(outcomes, 0.99999, v)[:, 0], rtol=0, atol=1e-9)
 
 
 def test_overflow_is_an_error():
