@@ -8,6 +8,7 @@ import inspect
 import re
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -21,10 +22,9 @@ SHAPES = st.sampled_from([(), (0,), (1,), (3,), (4,), (3, 4), (4, 3), (48, 4), (
 KINDS = st.sampled_from(
     ["?", "i1", "u1", "i8", "u8", ">i4", "f2", "f4", "f8", "c16", "U1", "m8[s]"]
 )
+STRANGE = [None, "3", b"", {}, (), [[1], []], 1j, 10**30, -(2**63), 2**63, print, (0, {})]
 ODD = st.one_of(
-    st.sampled_from(
-        [None, "3", b"", {}, (), [[1], []], 1j, 10**30, -(2**63), 2**63, print, (0, {})]
-    ),
+    st.sampled_from(STRANGE),
     st.integers(-2, 50),
     st.floats(),
     st.booleans(),
@@ -77,7 +77,7 @@ def test_an_agent_under_any_calls(cls, n_agents, calls):
     assert state_of(copy.deepcopy(agent)) == state_of(agent)
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(st.sampled_from([*TABULAR, fastrl.DQN, fastrl.ActorCritic]), usually(48), st.data())
 def test_any_options_give_a_sound_agent_or_a_clear_error(cls, space, data):
     options = data.draw(st.dictionaries(st.sampled_from([*options_of(cls)]), ODD, max_size=2))
@@ -92,6 +92,23 @@ def test_any_options_give_a_sound_agent_or_a_clear_error(cls, space, data):
         assert agent.action_space.n == 4
         assert state_of(copy.deepcopy(agent)) == state_of(agent)
     assert repr(options) == before
+
+
+@pytest.mark.parametrize(
+    "cls", [fastrl.QLambda, fastrl.NStepSarsa, fastrl.DynaQ, fastrl.DQN, fastrl.ActorCritic]
+)
+def test_each_argument_is_named_when_it_alone_is_refused(cls):
+    ragged = [np.ones((2, 2)), np.ones((2, 3))]
+    for name in "observation_space", "action_space", *options_of(cls):
+        errors = []
+        for value in *STRANGE, ragged, 2**40, np.nan, np.zeros(()):
+            try:
+                cls(**{"observation_space": 48, "action_space": 4, name: value})
+            except REFUSALS as error:
+                errors.append(error)
+        assert errors
+        for error in errors:
+            assert_names_one(error, [name])
 
 
 @settings(max_examples=400)

@@ -157,7 +157,8 @@ class Seed(Allowed):
         return "A whole number of at least 0, or one for each agent."
 
     def checked(self, label: str, value: Any, n_agents: int | None) -> Any:
-        if type(value) is int or np.asarray(value, object).ndim != 1:
+        listed = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+        if not listed and getattr(value, "ndim", 0) != 1:
             return checks.count(label, value, 0, LARGEST_SEED)
         require_one_each(label, len(value), n_agents)
         return [checks.count(label, each, 0, LARGEST_SEED) for each in value]

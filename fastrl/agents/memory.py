@@ -196,7 +196,10 @@ class AgentMemory(Configurable, Stepper):
         if size > self._byte_limit:
             raise ValueError(f"it describes an agent of {size:,} bytes, far more than it holds")
         population = f" with n_agents={self._count:,}" if self.n_agents else ""
-        checks.fits_in_memory(f"{self._name}{population}", size)
+        try:
+            checks.fits_in_memory(f"{self._name}{population}", size)
+        except MemoryError as error:
+            raise MemoryError(f"{error}; it has {self._sizes_asked_for()}") from None
         self._blocks, self._nbytes = blocks, size
         self._memory = {
             name: aligned_zeros(each.shape, each.dtype) for name, each in blocks.items()
@@ -251,6 +254,16 @@ class AgentMemory(Configurable, Stepper):
         }
 
     # The rest is plumbing.
+
+    def _sizes_asked_for(self) -> str:
+        """Name the spaces, and the options that were given and may have made the agent large."""
+        sizes = {"observation_space": self.observation_space, "action_space": self.action_space}
+        for name, option in self._declared.items():
+            value = self._options.get(name)
+            sizing = (option.allowed.whole and name != "seed") or name == "features"
+            if sizing and not np.array_equal(value, option.default):
+                sizes[name] = value
+        return ", ".join(f"{name}={value!s:.80}" for name, value in sizes.items())
 
     def _reschedule(self, name: str, value: Any) -> None:
         old = self._options[name]

@@ -103,7 +103,11 @@ class Architecture:
         # The spare line keeps layers of equal width from falling on the same sets of the cache.
         lengths = (whole_lines(rows * width) + 16 for width in areas)
         *starts, work_size = itertools.accumulate(lengths, initial=first)
-        checks.fits_in_memory("The networks' workspace", n_agents * work_size * parameters.itemsize)
+        checks.fits_in_memory(
+            "The networks' workspace",
+            n_agents * work_size * parameters.itemsize,
+            "; it grows with batch_size, hidden, n_agents and any critic_updates",
+        )
 
         layers = np.zeros(n_layers, LAYER)
         layers["n_inputs"], layers["n_outputs"] = self.widths[:-1], self.widths[1:]
