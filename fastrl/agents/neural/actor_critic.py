@@ -75,9 +75,9 @@ class ActorCritic(ControlAgent):
         Raises:
             ValueError: If an observation is outside the space, or is not finite.
         """
-        logits = self._outputs("actor", observation)
-        odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        return self._unbatched(odds / odds.sum(axis=-1, keepdims=True))
+        from scipy.special import softmax  # which is slow to import
+
+        return self._unbatched(softmax(self._outputs("actor", observation), axis=-1))
 
     def _build(self) -> None:
         critic = self._critic_architecture()

@@ -147,11 +147,10 @@ def _add_options(parser: argparse.ArgumentParser, many: bool) -> None:
         read = _typed(partial(words.numbers, name) if many else words.number)
         flag, help = "--" + name.replace("_", "-"), _help(declared[name])
         group.add_argument(flag, type=read, metavar="X", help=help, **several)
-    others = ", ".join(
-        name
-        for name, by in declared.items()
-        if name not in flagged and all(o.sweepable for o in by.values())
-    )
+    # Features are objects, which --bins builds.
+    unlisted = {*flagged, "features"}
+    sweepable = (name for name, by in declared.items() if all(o.sweepable for o in by.values()))
+    others = ", ".join(sorted(set(sweepable) - unlisted))
     repeat = "; list values, or repeat a key, to sweep it" if many else ""
     _add_pairs(group, "--set", help=f"any option of the agent, such as {others}{repeat}")
 
