@@ -259,7 +259,7 @@ class AgentMemory(Configurable, Stepper):
         """Name the spaces, and the options that were given and may have made the agent large."""
         sizes = {"observation_space": self.observation_space, "action_space": self.action_space}
         for name, option in self._declared.items():
-            value = self._options.get(name)
+            value: Any = self._options.get(name)
             sizing = (option.allowed.whole and name != "seed") or name == "features"
             if sizing and not np.array_equal(value, option.default):
                 sizes[name] = value
