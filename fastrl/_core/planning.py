@@ -158,49 +158,6 @@ def gauss_seidel_sweep(chain: BellmanRows, v: Array) -> None:
         v[state] = chain.reward[state] + expectation(chain, state, v)
 
 
-@rule
-def multiply(chain: BellmanRows, x: Array, product: Array, other: Array) -> tuple[float, float]:
-    """Fill `product` with A·x: x less a Gauss-Seidel sweep of x without rewards.
-
-    Returns its dot products with `other` and with itself.
-    """
-    for state in range(len(x)):
-        product[state] = x[state]
-    for state in range(len(x)):
-        product[state] = expectation(chain, state, product)
-    with_other = with_itself = 0.0
-    for state in range(len(x)):
-        product[state] = entry = x[state] - product[state]
-        with_other += entry * other[state]
-        with_itself += entry * entry
-    return with_other, with_itself
-
-
-@kernel
-def bicgstab_step(chain: BellmanRows, vectors: Array, rho: float) -> tuple[float, float]:
-    """Make one iteration on A·x = b in place; return the next ρ and the largest residual.
-
-    The names are those of van der Vorst (1992). `vectors` holds x, r, r̂, p, v and t.
-    """
-    x, r, r_hat, p, v, t = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4], vectors[5]
-    alpha = rho / multiply(chain, p, v, r_hat)[0]
-    s = r  # r is not needed again until it is computed from s
-    for i in range(len(x)):
-        s[i] -= alpha * v[i]
-    t_dot_s, t_dot_t = multiply(chain, s, t, s)
-    omega = t_dot_s / t_dot_t if t_dot_t else 0.0
-    next_rho = largest = 0.0
-    for i in range(len(x)):
-        x[i] += alpha * p[i] + omega * s[i]
-        r[i] = s[i] - omega * t[i]
-        next_rho += r_hat[i] * r[i]
-        largest = max(largest, abs(r[i]))
-    beta = next_rho / rho * alpha / omega
-    for i in range(len(x)):
-        p[i] = r[i] + beta * (p[i] - omega * v[i])
-    return next_rho, largest
-
-
 @kernel
 def sort_successors_first(
     chain: BellmanRows, rank: Array, stack: Array, cursor: Array, ordered: BellmanRows

@@ -15,7 +15,7 @@ from fastrl.models.outcomes import Outcomes
 from fastrl.models.undiscounted import Termination
 
 EPSILON = float(np.finfo(np.float64).eps)
-_MOST_SWEEPS_PER_ROUND = 128
+_MOST_SWEEPS_PER_ROUND = 64
 _MOST_IDLE_ROUNDS = 8
 _MOST_REDIRECTIONS = 64
 

@@ -298,6 +298,20 @@ def test_bad_labels(change, message):
         MDP.from_transitions(**good | {"terminated": [True, False]} | change)
 
 
+@pytest.mark.parametrize("n_states", [1, 128, 5000])
+@pytest.mark.parametrize("n_rewards", [3, 50_000])
+def test_a_long_log_is_counted(n_states, n_rewards):
+    log = np.random.default_rng(0).integers((n_states, 2, n_states, n_rewards, 2), size=(10**5, 5))
+    log[:, 0] = np.where(log[:, 0] % 4000 > 1000, 0, log[:, 0])  # leaves whole ranges empty
+    log[:, 4] |= ~np.isin(log[:, 2], log[:, 0])
+    mdp = MDP.from_transitions(*log.T[[0, 1, 3, 2, 4]], n_states=n_states)
+    counts = pd.DataFrame(log).value_counts().sort_index()
+    chances = counts / counts.groupby(level=[0, 1]).transform("sum")
+    pairs = np.repeat(np.arange(2 * n_states), np.diff(mdp.outcomes.offsets))
+    found = np.column_stack([*np.divmod(pairs, 2), *mdp.outcomes[2:], mdp.outcomes.probability])
+    np.testing.assert_allclose(found[mdp.action_mask.flat[pairs]], chances.reset_index())
+
+
 def test_counting_survives_keys_too_wide_for_one_integer():
     columns = tuple(np.random.default_rng(0).integers(3, size=(5, 400)))
     narrow, wide = (logs._count_rows(columns, (size,) * 5) for size in (3, 2**30))

@@ -355,6 +355,16 @@ def test_a_walk_that_can_be_reset_from_anywhere():
     np.testing.assert_allclose(v, back_up(outcomes, 0.99999, v)[:, 0], rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize("unit", [1e-315, 1e-200, 1e200])
+def test_rewards_of_any_size(unit):
+    chances, next_state, reward, terminated = slippery_corridor(300, {-1: 1})
+    plain, scaled = (
+        policy_iteration(MDP.from_outcomes(chances, next_state, reward * each, terminated), 0.999).v
+        for each in (1, unit)
+    )
+    np.testing.assert_allclose(scaled / unit, plain, rtol=1e-4 if unit < 1e-300 else 1e-10)
+
+
 def test_overflow_is_an_error():
     with pytest.raises(FloatingPointError, match="too large"):
         value_iteration(deterministic([[0]], [[1e308]]), 0.9)
