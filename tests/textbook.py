@@ -11,8 +11,8 @@ class Learner:
         self.alpha, self.gamma, self.epsilon, self.options = alpha, gamma, epsilon, options
         self.q, self.other = np.zeros(shape), np.zeros(shape)
         self.model, self.masks, self.everything = {}, {}, np.ones(shape[1], bool)
-        self.source, mind = np.random.SFC64(), agent._agent_states[0]
-        words = np.array([mind[f"rng_{word}"] for word in ("a", "b", "c", "counter")])
+        self.source, state = np.random.SFC64(), agent._agent_states[0]
+        words = np.array([state[f"rng_{word}"] for word in ("a", "b", "c", "counter")])
         self.source.state = self.source.state | {"state": {"state": words}}
 
     def bits(self):

@@ -14,7 +14,7 @@ LARGEST_COUNT = 2**62
 def count(name: str, value: Any, least: int = 1, most: int = LARGEST_COUNT) -> int:
     """Return a whole number as an `int`, however it was typed: 1e6 and NumPy integers pass."""
     if type(value) is not int:
-        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        if isinstance(value, bool | np.timedelta64) or not isinstance(value, numbers.Real):
             raise TypeError(f"{name} must be a whole number, got {value!r}")
         if not float(value).is_integer():
             raise ValueError(f"{name} must be a whole number, got {value!r}")

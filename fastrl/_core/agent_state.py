@@ -91,6 +91,7 @@ class Fault(IntEnum):
     NAN_VALUE = -8
     MASK_LENGTH = -9
     VECTOR_LENGTH = -10
+    ENV_FAILED = -11  # Python holds the exception
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:

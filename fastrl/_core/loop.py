@@ -1,6 +1,9 @@
 """The one training loop, for every algorithm, compiled environment and device."""
 
+from typing import Any
+
 from fastrl._core.agent_state import AgentState
+from fastrl._core.entry.handle import MaskMemory
 from fastrl._core.envs.base import Env
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import unlikely
@@ -15,6 +18,7 @@ class Run(Part):
 
     learner: Learner
     env: Env
+    seen: MaskMemory  # for an env whose masks are not known beforehand
     stats: EpisodeStats
     agent_states: Span[AgentState]
     rollouts: Span[Rollout]
@@ -27,25 +31,31 @@ class Run(Part):
         """Start an episode, unless the agent has had its `episodes`."""
         rollout.playing = rollout.episodes < episodes and not agent.fault
         if rollout.playing:
-            rollout.state = self.learner.encode(agent, self.env.reset(agent, rollout))
+            self.arrive(agent, rollout, self.env.reset(agent, rollout), False)
 
     def move(self, agent: AgentState, rollout: Rollout) -> None:
         """Choose an action and take it."""
         action = self.learner.act(agent, rollout.state, self.env.mask(rollout))
         observation, rollout.reward, rollout.terminated = self.env.step(agent, rollout, action)
-        rollout.state = self.learner.encode(agent, observation)
+        self.arrive(agent, rollout, observation, rollout.terminated)
+
+    def arrive(self, agent: AgentState, rollout: Rollout, observation: Any, is_last: bool) -> None:
+        if not self.env.has_failed(rollout):
+            rollout.state = self.learner.encode(agent, observation)
+            if not is_last:
+                self.seen.note(agent, rollout.state, self.env.mask(rollout))
 
     def learn(self, agent: AgentState, rollout: Rollout, episodes: int) -> None:
         """Learn from the last move. If it ended the episode, count that and start the next."""
         age, reward, terminated = rollout.age + 1, rollout.reward, rollout.terminated
-        truncated = age == self.time_limit
+        truncated = (age == self.time_limit) | self.env.truncates(rollout)
         mask = self.env.mask(rollout)
         self.learner.observe(agent, rollout.state, reward, terminated, truncated, mask)
         rollout.age, rollout.earned = age, rollout.earned + reward
         if unlikely(terminated | truncated):
             now = rollout.episodes + 1 if self.stats.by_episodes else rollout.steps + age
             self.stats.add_episode(agent.index, rollout, rollout.earned, age, now)
-            rollout.cut += not terminated
+            rollout.cut += not (terminated | self.env.truncates(rollout))
             rollout.age, rollout.earned = 0, 0.0
             self.reset(agent, rollout, episodes)
 

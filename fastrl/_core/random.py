@@ -9,8 +9,8 @@ from fastrl._core.agent_state import RandomStream
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import wide_product
 
-_GOLDEN = uint64(0x9E3779B97F4A7C15)
-KEY_STEP = uint64(3 * int(_GOLDEN) % 2**64)
+GOLDEN = uint64(0x9E3779B97F4A7C15)
+KEY_STEP = uint64(3 * int(GOLDEN) % 2**64)
 
 
 def seed_streams(agent_states: Any, seeds: np.random.SeedSequence, streams: Any) -> None:
@@ -48,15 +48,15 @@ def below(agent: RandomStream, count: int) -> int:
 @rule
 def restart(agent: RandomStream, key: uint64) -> uint64:
     """Start the stream that belongs to `key`, and return the next key."""
-    agent.rng_a = _split_mix(key + _GOLDEN)
-    agent.rng_b = _split_mix(key + uint64(2) * _GOLDEN)
-    agent.rng_c = _split_mix(key + KEY_STEP)
+    agent.rng_a = split_mix(key + GOLDEN)
+    agent.rng_b = split_mix(key + uint64(2) * GOLDEN)
+    agent.rng_c = split_mix(key + KEY_STEP)
     agent.rng_counter = uint64(1)
     return key + KEY_STEP
 
 
 @rule
-def _split_mix(word: uint64) -> uint64:
+def split_mix(word: uint64) -> uint64:
     """The output function of SplitMix64 (Steele, Lea and Flood, 2014), a usual way to seed."""
     word = (word ^ (word >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> uint64(27))) * uint64(0x94D049BB133111EB)

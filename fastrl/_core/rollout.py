@@ -26,7 +26,8 @@ ROLLOUT = np.dtype(
         ("carried", np.float64),  # `earned` as the point began
         ("terminated", np.bool_),
         ("playing", np.bool_),  # an episode is under way
-        ("padding", "S6"),
+        ("truncated", np.bool_),  # by the environment itself
+        ("padding", "S5"),
     ],
     align=True,
 )
@@ -52,6 +53,7 @@ class Rollout(Protocol):
     carried: float
     terminated: bool
     playing: bool
+    truncated: bool
 
 
 class EpisodeStats(Part):

@@ -32,9 +32,6 @@ class Schedule(Part):
         """Move on after a step."""
 
 
-Constant = Schedule
-
-
 class Linear(Schedule):
     """`value` moves by `rate`, between `low` and `high`. Rounding adds up to 1e-16 a tick."""
 

@@ -307,6 +307,7 @@ class Agent(AgentMemory):
             job = self._job(self._agent_states, learner, length, envs, threads)
             job.report, job.prefetcher = report, self._prefetcher(plan)
             job.in_order, job.python_policy = self._shares_table, python_policy
+            job.seen_masks = self._seen_masks()
             with contextlib.closing(plan.runner(job)) as runner:
                 self._learning_in(plan)
                 for point in range(length.points if callback is None else 1, length.points + 1):

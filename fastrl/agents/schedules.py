@@ -205,14 +205,14 @@ def install(value: Any, agent_states: Any, field: str, agents: Any = slice(None)
         agent_states[field][name][agents] = number
 
 
-def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Constant:
+def rule_for(value: Any, counts: Any = None, cells_per_slot: int = 1) -> rules.Schedule:
     """Return the rule that reads what `install` wrote. `counts` are of `counts_type`."""
     if isinstance(value, Linear):
         return rules.Linear(per_episode=value.episodes is not None)
     if isinstance(value, Exponential):
         return rules.Exponential(per_episode=value.per == "episode")
     if counts_type(value) is None:
-        return rules.Constant()
+        return rules.Schedule()
     far = counts is not None and counts[0].nbytes > CACHE_BYTES // 16
     if isinstance(value, Visits):
         return rules.Visits(counts=counts, cells_per_slot=cells_per_slot, far=far)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from numba import int64
 
+from fastrl._core.entry.handle import MaskMemory
 from fastrl._core.jit.compiler import python_entry
 from fastrl._core.loop import Run, advance
 from fastrl.backends.global_random import Generators, key_of, spaces_in
@@ -38,6 +39,7 @@ def build_run(
     return Run(
         learner=job.learner(placement),
         env=env.build(len(job.agent_states)),
+        seen=job.seen_masks if env.gives_masks else MaskMemory(),
         stats=job.stats,
         agent_states=job.agent_states,
         rollouts=job.rollouts,
@@ -63,7 +65,7 @@ class OnCpu:
         elif job.python_policy:
             group_size, block = 1, 1
         else:
-            group_size = _GROUP_SIZE if quick and share >= 4 else 1
+            group_size = _GROUP_SIZE if quick and env.interleaves and share >= 4 else 1
             block = min(
                 share,
                 max(1, share // (8 * group_size)) * group_size,
@@ -75,7 +77,8 @@ class OnCpu:
         self._threads = min(threads, len(self._blocks))
 
         steps = NO_LIMIT if job.by_episodes else job.total
-        placement = Placement(None, self._threads if group_size == 1 else 0, steps, env.action_mask)
+        slots = self._threads if group_size == 1 and not env.gives_masks else 0
+        placement = Placement(None, slots, steps, env.action_mask)
         # An exception from a user's code would skip the copying back.
         self._run = build_run(
             job, env, placement, group_size, group_size > 0 and not env.users_code

@@ -1,7 +1,7 @@
 """One call of `learn` or `evaluate`, as every backend sees it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastrl._common import checks
 from fastrl._core.agent_state import aligned_zeros
-from fastrl._core.entry.handle import Handle
+from fastrl._core.entry.handle import Handle, MaskMemory
 from fastrl._core.errors import error_for
 from fastrl._core.learner import Learner
 from fastrl._core.rollout import ROLLOUT, EpisodeStats
@@ -68,6 +68,7 @@ class Job:
     longest_chunk: int = NO_LIMIT  # in steps, for agents whose steps can suddenly get slower
     python_policy: bool = False  # which may draw from the global generators, in any env
     prefetcher: Learner | None = None  # see `_core.tabular.prefetch`
+    seen_masks: MaskMemory = field(default_factory=MaskMemory)
     threads: int = 1
     unpaged: int = 0  # bytes that the agents have allocated, and not yet written to
     report: Callable[[float], None] | None = None  # is told the agents' mean clock

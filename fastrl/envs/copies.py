@@ -73,7 +73,7 @@ def layers_of(env: Any) -> list[Any]:
         attributes = getattr(layer, "__dict__", {})
         parts = attributes.get("envs") if isinstance(layer, VectorEnv) else None
         for part in (*attributes.values(), *(parts if isinstance(parts, list) else ())):
-            if _is_env(part) and id(part) not in seen:
+            if is_env(part) and id(part) not in seen:
                 seen.add(id(part))
                 layers.append(part)
     return layers
@@ -132,7 +132,7 @@ class _Pickler(pickle.Pickler):
                 found += [each for each in named if not isinstance(each, str | bytes | tuple)]
                 continue
             for method in _methods(code):
-                if any(id(each) in parts and _is_env(each) for each in _reach(method)):
+                if any(id(each) in parts and is_env(each) for each in _reach(method)):
                     raise ValueError(f"{method.__qualname__} uses a variable that holds the env")
         return {id(each): each for each in found}
 
@@ -207,7 +207,7 @@ def _shared(index: int) -> None:
     """Stands in the pickle for a look-up among the shared objects."""
 
 
-def _is_env(obj: Any) -> bool:
+def is_env(obj: Any) -> bool:
     return _has_env_methods(type(obj))  # type: ignore[arg-type]
 
 

@@ -21,3 +21,5 @@ class NativeEnv:
     per_episode_rng: bool = False  # see `_core.tabular.prefetch`
     can_terminate: bool = True
     users_code: bool = False  # it may raise, and take any time
+    gives_masks: bool = False  # as it goes, in place of an `action_mask`
+    interleaves: bool = True  # the steps of several agents may alternate at no cost

@@ -19,7 +19,7 @@ from fastrl.agents import populations
 from fastrl.agents.allowed import LARGEST_SEED, Flag
 from fastrl.agents.base import Agent, Backend
 from fastrl.agents.options import options_of
-from fastrl.backends.cuda import device as gpu
+from fastrl.backends.cuda import device
 from fastrl.backends.job import length_of
 from fastrl.backends.select import RunPlan, thread_count
 from fastrl.envs import copies
@@ -125,8 +125,8 @@ def sweep(
         options = {name: old_defaults[name] for name in old_defaults if name in declared} | options
 
         in_threads = backend == "cuda" and isinstance(executor, ThreadPoolExecutor)
-        device = gpu.current_device() if in_threads else None
-        work = Work(agent, source, length, seed, backend, cores, keep_agents, device)
+        gpu = device.current_device() if in_threads else None
+        work = Work(agent, source, length, seed, backend, cores, keep_agents, gpu)
         workers = Workers(work, executor)
         size += _POINT_BYTES * length.points
         if backend == "cuda":  # half, which leaves room for the env and for other programs

@@ -12,7 +12,7 @@ from fastrl._core.errors import DivergenceError
 from fastrl.agents import populations
 from fastrl.agents.base import Agent, Backend
 from fastrl.agents.options import options_of
-from fastrl.backends.cuda import device as gpu
+from fastrl.backends.cuda import device
 from fastrl.backends.job import Length
 from fastrl.experiments import greedy
 from fastrl.experiments.sources import Source
@@ -47,7 +47,7 @@ class Work:
     backend: Backend
     threads: int
     keep_agents: bool
-    device: int | None  # the caller's GPU, for an executor's threads
+    gpu: int | None  # the caller's GPU, for an executor's threads
 
     def __call__(self, task: Task) -> Outcome:
         clock, total, points = self.length
@@ -71,7 +71,7 @@ class Work:
 
     def free_gpu_memory(self) -> int:
         with self._on_device():
-            return gpu.free_memory()
+            return device.free_memory()
 
     @contextlib.contextmanager
     def _prepared(self, task: Task) -> Iterator[tuple[Any, Any]]:
@@ -86,7 +86,7 @@ class Work:
             yield agents, env
 
     def _on_device(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if self.device is None else gpu.on_device(self.device)
+        return contextlib.nullcontext() if self.gpu is None else device.on_device(self.gpu)
 
 
 class Group(NamedTuple):

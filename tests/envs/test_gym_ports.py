@@ -58,8 +58,8 @@ def test_each_step_is_gymnasiums(name, edits):
         pumping = 0 if observation[-1] < 0 else real.action_space.n - 1
         action = int(pumping if rng.random() < 0.8 else rng.integers(real.action_space.n))
         observation, *outcome = real.step(action)[:3]
-        seen, *twins_outcome = port.step(action)[:3]
-        assert twins_outcome == outcome
+        seen, *ported_outcome = port.step(action)[:3]
+        assert ported_outcome == outcome
         np.testing.assert_allclose(state, real.state, rtol=1e-11, atol=1e-12)
         np.testing.assert_allclose(seen, observation, rtol=2e-7, atol=1e-12)
         assert np.array_equal(seen, seen.astype(np.float32))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from support import CLIFF, TABULAR, TAXI, cliff, run_python, state_of
 
 import fastrl
-from fastrl.experiments.cli import values as words
+from fastrl.experiments.cli import typed_values
 from fastrl.experiments.cli.parser import main
 
 
@@ -69,7 +69,7 @@ def test_an_envs_options_are_read_by_their_kind(run, monkeypatch):
 def test_a_number_with_a_comma_in_it_is_never_read_as_several(whole, fraction):
     german = f"{whole:,.1f}".translate({ord(","): ".", ord("."): ","})
     for text in f"{whole:,}", f"{whole:,.2f}", german, f"{fraction:.2f}".replace(".", ","):
-        for read in words.numbers, words.agent_values:
+        for read in typed_values.numbers, typed_values.agent_values:
             with pytest.raises(ValueError, match="if it is one number"):
                 read("initial_q", text)
 
@@ -86,7 +86,7 @@ def test_a_number_with_a_comma_in_it_is_never_read_as_several(whole, fraction):
     ],
 )
 def test_lists_that_can_mean_one_thing_are_taken(name, text, values):
-    assert words.agent_values(name, text) == values
+    assert typed_values.agent_values(name, text) == values
 
 
 def test_values_that_are_lists_reach_the_csv(run):

@@ -149,7 +149,7 @@ def test_tile_coding_is_linear_sarsa_with_alpha_shared(lam):
 @pytest.mark.parametrize(
     ("cls", "features"), [(fastrl.DoubleQLearning, Tiles(8, 8)), (fastrl.QLearning, Bins(20))]
 )
-def test_features_learn_on_a_twin_what_works_in_the_real_env(cls, features):
+def test_features_learn_on_a_port_what_works_in_the_real_env(cls, features):
     env = gym.make("MountainCar-v0")
     agent = cls.for_env(env, features=features, seed=0)
     assert agent.learn(env, steps=3e6).backend == "compiled"

@@ -25,3 +25,11 @@ class Env(Part):
     def mask(self, rollout: Rollout) -> Mask:
         """Return the flags of the actions that are legal now, or None if all always are."""
         return None
+
+    def truncates(self, rollout: Rollout) -> bool:
+        """Say whether the last step cut the episode short, whatever the time limit."""
+        return False
+
+    def has_failed(self, rollout: Rollout) -> bool:
+        """Say whether the last step or reset gave nothing, and stopped the rollout with a fault."""
+        return False

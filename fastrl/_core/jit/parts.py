@@ -38,7 +38,7 @@ from fastrl._core.jit.spans import INT, SpanType, mark_invariant, pack
 Const = Annotated[int, "known at compile time"]
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Part:
     """Subclass it with annotated fields, as a dataclass. In its methods, which only compiled
     code calls, a C-contiguous array is a flat span, and an `int`, a `float` or None is itself.
@@ -47,7 +47,7 @@ class Part:
     _fields: ClassVar[dict[str, bool]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
+        dataclasses.dataclass(cls, frozen=True, eq=False, repr=False, kw_only=True)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         cls._fields = {field.name: field.type is Const for field in fields}
         for name, method in vars(cls).items():

@@ -28,7 +28,7 @@ class Greedy(Learner):
         return greedy(row, mask)
 
 
-class GreedyAsTaught(Greedy):
+class MaskedGreedy(Greedy):
     """Given no mask, it uses the one that the state had during learning."""
 
     seen: StateMasks

@@ -106,8 +106,8 @@ class DoubleQLearning(TabularAgent):
             scratch=storage.scratch(),
         )
         return {
-            "table": storage.summarised(mean, placement),
-            "halves": storage.summarised(plain, placement, 2),
+            "table": storage.with_max_cache(mean, placement),
+            "halves": storage.with_max_cache(plain, placement, 2),
             "second_table_offset": offset,
         }
 

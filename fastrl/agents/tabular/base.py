@@ -283,7 +283,7 @@ class TabularAgent(Agent):
 
     def _table_fields(self, placement: Placement) -> dict[str, Any]:
         """Return the rule's `table`, which it acts on, and any more for several `_layers`."""
-        return {"table": self._storage.summarised(self._storage.plain(), placement)}
+        return {"table": self._storage.with_max_cache(self._storage.plain(), placement)}
 
     def _features(self) -> Features:
         return self._binning.grid if self._binning else Features()
@@ -301,7 +301,7 @@ class TabularAgent(Agent):
         features, table = self._features(), self._table_fields(Placement())["table"]
         if self._masks is None:
             return greedy.Greedy(features=features, table=table)
-        return greedy.GreedyAsTaught(
+        return greedy.MaskedGreedy(
             features=features, table=table, seen=self._masks.seen, model_masks=self._masks.model
         )
 
@@ -314,9 +314,8 @@ class TabularAgent(Agent):
     def _learning_in(self, plan: RunPlan) -> None:
         if self._masks:
             old, env = self._masks.model, plan.compiled
-            self._masks.start_learning(
-                env.action_mask if env else None, not env and plan.use_action_mask
-            )
+            gives_masks = env.gives_masks if env else plan.use_action_mask
+            self._masks.start_learning(env.action_mask if env else None, gives_masks)
             if self._masks.model is not old:
                 vars(self).pop("_predictor", None)
 

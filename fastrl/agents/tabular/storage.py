@@ -50,7 +50,7 @@ class Storage:
             and n_states <= min(_MOST_CACHED_STATES, max(1024, placement.steps // 16))
         )
 
-    def summarised(
+    def with_max_cache(
         self, table: tables.Table, placement: Placement, layers: int = 1
     ) -> tables.Table:
         """Return a table that spans so many `layers`, behind summaries if they pay."""

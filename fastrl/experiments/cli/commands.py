@@ -23,7 +23,7 @@ from fastrl.agents.schedules import Exponential, Linear
 from fastrl.agents.tabular.algorithms import QLearning
 from fastrl.agents.tabular.base import TabularAgent
 from fastrl.experiments import sweeps
-from fastrl.experiments.cli import values as words
+from fastrl.experiments.cli import typed_values
 from fastrl.models.mdp import MDP
 from fastrl.models.planning import best_return
 from fastrl.spaces.features import Bins, Tiles, fit
@@ -106,13 +106,13 @@ def sweep(given: Namespace) -> None:
 
 def _make(given: Namespace) -> Any:
     with _making(given.env_id):
-        usual = words.usual_env_values(given.env_id) if given.env else {}
+        usual = typed_values.usual_env_values(given.env_id) if given.env else {}
     options = {}
     for name, text in given.env:
         with _errors_naming("--env", name):
             if name in options:
                 raise ValueError("it can be given only once")
-            options[name] = words.env_value(text, usual.get(name))
+            options[name] = typed_values.env_value(text, usual.get(name))
     with _making(given.env_id):
         return gym.make(given.env_id, **options)
 
@@ -148,9 +148,9 @@ def _values(given: Namespace, many: bool) -> dict[str, list[Any]]:
     }
     for name, text in [*given.set, *[("use_action_mask", "true")] * given.mask]:
         with _errors_naming("--set", name):
-            if name in values and (not many or name in words.BOUNDS):
+            if name in values and (not many or name in typed_values.BOUNDS):
                 raise ValueError("it can be given only once")
-            values.setdefault(name, []).extend(words.agent_values(name, text))
+            values.setdefault(name, []).extend(typed_values.agent_values(name, text))
     return values
 
 
@@ -159,7 +159,7 @@ def _agent(given: Namespace, env: Any, options: dict[str, Any]) -> tuple[Any, di
     if given.tilings and not given.bins:
         raise ValueError("--tilings needs --bins")
     if given.bins:
-        bounds = {name: options.pop(name, None) for name in words.BOUNDS}
+        bounds = {name: options.pop(name, None) for name in typed_values.BOUNDS}
         sizes = (given.tilings, given.bins) if given.tilings else (given.bins,)
         options["features"] = (Tiles if given.tilings else Bins)(*sizes, **bounds)
         try:

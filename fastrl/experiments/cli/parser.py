@@ -15,8 +15,7 @@ from fastrl import __version__
 from fastrl.agents.options import Option
 from fastrl.agents.populations import comparable_classes
 from fastrl.backends.select import BACKENDS
-from fastrl.experiments.cli import commands
-from fastrl.experiments.cli import values as words
+from fastrl.experiments.cli import commands, typed_values
 
 # The order of flags is the order of a sweep's settings, by which a checkpoint knows its sweep. So
 # these keep theirs for good. The flag of any other option follows them, and needs no entry here.
@@ -133,7 +132,7 @@ def _add_learning(parser: argparse.ArgumentParser, many: bool) -> None:
 
 def _add_options(parser: argparse.ArgumentParser, many: bool) -> None:
     """Give a flag to each option that takes a number for each agent, and `--set` to the rest."""
-    declared = words.agent_options()
+    declared = typed_values.agent_options()
     flagged = [
         name for name, by in declared.items() if any(o.allowed.per_agent for o in by.values())
     ]
@@ -144,7 +143,7 @@ def _add_options(parser: argparse.ArgumentParser, many: bool) -> None:
         "options of the agent", "Give several values to sweep them." if many else None
     )
     for name in flagged:
-        read = _typed(partial(words.numbers, name) if many else words.number)
+        read = _typed(partial(typed_values.numbers, name) if many else typed_values.number)
         flag, help = "--" + name.replace("_", "-"), _help(declared[name])
         group.add_argument(flag, type=read, metavar="X", help=help, **several)
     # Features are objects, which --bins builds.
@@ -186,7 +185,7 @@ def _typed(read: Callable[[str], Any]) -> Callable[[str], Any]:
     return typed
 
 
-_count, _seed = _typed(words.count), _typed(partial(words.count, least=0))
+_count, _seed = _typed(typed_values.count), _typed(partial(typed_values.count, least=0))
 
 
 def _path(text: str) -> str:
