@@ -1,4 +1,4 @@
-"""Modified policy iteration, which every planner runs on."""
+"""Modified policy iteration, on which every planner runs."""
 
 import itertools
 import math
