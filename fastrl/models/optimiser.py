@@ -18,6 +18,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 _MOST_SWEEPS_PER_ROUND = 64
 _MOST_IDLE_ROUNDS = 8
 _MOST_REDIRECTIONS = 64
+_LONGEST_EPISODE = 1e13
 
 
 class Model:
@@ -76,7 +77,10 @@ class Model:
             _refuse(termination.may_gain_for_ever(), f"{subject} risks an endless episode")
         policy = termination.proper_policy()
         safe_reward = np.where(termination.safe, self.reward, -np.inf)
-        v = Optimiser(self, policy, termination).run(safe_reward, 1.0, 0.0)
+        optimiser = Optimiser(self, policy, termination)
+        v = optimiser.run(safe_reward, 1.0, 0.0)
+        if self.shape[1] == 1:  # with no choice of actions, nothing keeps the episodes short
+            optimiser.require_short_episodes()
         v[termination.endless] = -np.inf
         idle = np.where(
             termination.endless, self.reward.argmax(axis=1), termination.zero_reward_action
@@ -157,6 +161,16 @@ class Optimiser:
                 _refuse(trapped & gains, "reward can be gained for ever")
                 policy[trapped] = evaluated[trapped]
         return v
+
+    def require_short_episodes(self) -> None:
+        """Raise if the last policy's episodes are so long that rounding leaves no digit right."""
+        moves = self._chain._replace(reward=np.ones(len(self._policy)))
+        lengths = np.abs(self._solver.solve(moves, np.zeros(len(self._policy)), 0.5))
+        if lengths.max() > _LONGEST_EPISODE:
+            raise FloatingPointError(
+                f"with gamma=1, the values are beyond float64: an episode from state "
+                f"{lengths.argmax()} lasts over {_LONGEST_EPISODE:.0e} steps; use a gamma below 1"
+            )
 
     def _redirect(
         self, rows: BellmanRows, gamma: float, v: Array, front: Array, slack: float, margin: float

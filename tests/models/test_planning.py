@@ -365,6 +365,14 @@ def test_rewards_of_any_size(unit):
     np.testing.assert_allclose(scaled / unit, plain, rtol=1e-4 if unit < 1e-300 else 1e-10)
 
 
+@pytest.mark.parametrize("n_states", [100, 3000])
+@pytest.mark.parametrize("cost", [0, 1])
+def test_a_policy_that_ends_only_by_a_long_run_of_slips_is_refused(n_states, cost):
+    mdp = MDP.from_outcomes(*slippery_corridor(n_states, {-1: 1}, cost))
+    with pytest.raises(FloatingPointError, match="beyond float64"):
+        evaluate_policy(mdp, np.zeros(n_states), 1)
+
+
 def test_overflow_is_an_error():
     with pytest.raises(FloatingPointError, match="too large"):
         value_iteration(deterministic([[0]], [[1e308]]), 0.9)
