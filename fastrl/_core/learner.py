@@ -34,6 +34,9 @@ class Learner(Part):
     ) -> None:
         """Learn from the outcome of the last action, which led to `state`, and count the step."""
 
+    def count_step(self, agent: AgentState, terminated: bool, truncated: bool) -> None:
+        """Move the clocks and the schedules on by a step, as `observe` does after learning."""
+
     def interrupt(self, agent: AgentState) -> None:
         """Finish an episode that was abandoned between two steps, if there is one."""
         agent.has_next_action = False

@@ -81,6 +81,9 @@ class Tabular(Learner):
         mask: Mask,
     ) -> None:
         self.learn(agent, state, reward, terminated, truncated, mask)
+        self.count_step(agent, terminated, truncated)
+
+    def count_step(self, agent: AgentState, terminated: bool, truncated: bool) -> None:
         ended = terminated | truncated
         agent.steps += 1
         if unlikely(ended):
