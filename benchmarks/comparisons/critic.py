@@ -1,4 +1,4 @@
-"""`SarsaCritic` beside the same critic in JAX: two tanh layers, float32 and plain SGD."""
+"""`SarsaCritic` beside the same critic in JAX: tanh layers, float32 and plain SGD."""
 
 import timeit
 from functools import partial
@@ -12,6 +12,17 @@ from ..neural import balance, random_batch
 from ..rivals.workloads import GAMMA
 
 WIDTHS, BATCHES = (32, 64, 128, 256), (1, 16, 64, 256)
+# Hidden layers and a batch that fill no whole vector or tile, or that outgrow the cache.
+ODD_SHAPES = (
+    ((160, 96), 200),
+    ((100, 100), 50),
+    ((37, 19), 7),
+    ((129, 65, 33), 127),
+    ((301, 203), 1),
+    ((301, 203), 5),
+    ((301, 203), 333),
+    ((512, 512), 1000),
+)
 RATE = 1e-3
 
 
@@ -21,16 +32,16 @@ def best(function):
     return min(timeit.repeat(function, number=1, repeat=5))
 
 
-def pair(width):
+def pair(hidden):
     """Return a critic, and a copy of its parameters for JAX."""
     import jax.numpy as jnp
 
-    critic = SarsaCritic(4, 2, (width, width), "tanh", RATE, GAMMA, "sgd", seed=0)
+    critic = SarsaCritic(4, 2, hidden, "tanh", RATE, GAMMA, "sgd", seed=0)
     layers = zip(critic.weights, critic.biases, strict=True)
     return critic, [(jnp.array(weights), jnp.array(biases)) for weights, biases in layers]
 
 
-def update_seconds(width, size):
+def update_seconds(hidden, size):
     """Return each side's seconds for an update. JAX keeps its batch on the device, and is waited
     for only at the end of a run of updates.
     """
@@ -38,10 +49,10 @@ def update_seconds(width, size):
 
     from ..rivals import jax_critic
 
-    critic, layers = pair(width)
+    critic, layers = pair(hidden)
     batch = random_batch(size)
     on_device, rate = jax.device_put(batch), jax.device_put(np.float32(RATE))
-    count = min(1000, 10**8 // ((size + 4) * width**2))
+    count = min(1000, 2 + 10**8 // ((size + 4) * max(hidden) ** 2))
 
     def ours():
         for _ in range(count):
@@ -64,7 +75,7 @@ def fused_seconds(width):
 
     from ..rivals import jax_critic
 
-    critic, layers = pair(width)
+    critic, layers = pair((width, width))
     steps = 10**8 // (width**2 + 2000)
     batches = jax.device_put(tuple(column[:, None] for column in random_batch(steps)))
     ours = best(partial(critic.learn, gym.make("CartPole-v1"), balance, steps, backend="compiled"))
@@ -74,8 +85,8 @@ def fused_seconds(width):
 
 def compare():
     """Yield (label, fastrl's seconds, JAX's seconds) for an update."""
-    for width in WIDTHS:
-        for size in BATCHES:
-            yield f"critic.update, {width} units, batch of {size}", *update_seconds(width, size)
+    even = [((width, width), size) for width in WIDTHS for size in BATCHES]
+    for hidden, size in *even, *ODD_SHAPES:
+        yield f"critic.update, layers {hidden}, batch of {size}", *update_seconds(hidden, size)
     for width in WIDTHS:
         yield f"critic.learn, {width} units (JAX update_many)", *fused_seconds(width)

@@ -1,12 +1,14 @@
 """The vector instructions behind a matrix product, which LLVM does not find by itself.
 
 A matrix is a span and the strides of its rows and columns; "dense" ones have no column stride.
+The order in which a sum's terms are added depends on the shapes alone. So vectors of any width give
+the same bits, on all processors that have a fused multiply-add.
 """
 
 import copy
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -14,15 +16,19 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastrl._core.jit.fast_math import emit_multiply_add
-from fastrl._core.jit.spans import INT, shuffle, unpack
+from fastrl._core.jit.spans import INT, call, shuffle, unpack
 
-VECTOR_BYTES = 32
-STRIP = 64  # columns
 BLOCK = 8  # numbers on the side of a square that is transposed in registers
 
-# For each height of tile, its widths in vectors. The widest keeps 8 to 12 sums in registers, enough
-# to hide the wait for each multiply-add. Tiles of part of a vector follow, so nothing is padded.
-_TILES = {6: (2, 1), 4: (2, 1), 2: (4, 1), 1: (8, 4, 1)}
+# For each height of tile, its widths in vectors. The widest keeps enough sums in registers to hide
+# the wait for each multiply-add. A lone row has `_SPLIT` partial sums for each of its numbers.
+_TILES = {6: (2, 1), 4: (2, 1), 2: (4, 1), 1: (2, 1)}
+_AVX512_TILES = dict.fromkeys(_TILES, (4, 3, 2, 1))
+_SPLIT = 4
+
+
+def _has_avx512(context: Any) -> bool:
+    return "+avx512f" in context.codegen().magic_tuple()[2]
 
 
 class _Matrix:
@@ -33,6 +39,7 @@ class _Matrix:
         self.builder, self.column_stride = builder, rest[0] if rest else INT(1)
         self.number = context.get_data_type(kind[0].dtype)
         self.itemsize = context.get_abi_sizeof(self.number)
+        self.avx512 = _has_avx512(context)
         self.data = builder.bitcast(unpack(builder, span)[0], self.number.as_pointer())
 
     def moved(self, row: Any, column: Any) -> "_Matrix":
@@ -43,16 +50,30 @@ class _Matrix:
         rest.data = builder.gep(builder.gep(self.data, [along]), [down])
         return rest
 
-    def load(self, row: Any, column: Any, size: int) -> Any:
-        return self.builder.load(self._vector(row, column, size), align=self.itemsize)
+    def load(self, row: Any, column: Any, size: int, mask: Any = None) -> Any:
+        """Return a vector, with zeros and no access to memory where a `mask` is false."""
+        address = self._vector(row, column, size)
+        if mask is None:
+            return self.builder.load(address, align=self.itemsize)
+        kind = ir.VectorType(self.number, size)
+        return self._masked("load", size, kind, address, mask, kind(None))
 
     def broadcast(self, row: Any, column: Any, size: int) -> Any:
         """Return one number in every element of a vector."""
         single = self.load(row, column, 1)
         return shuffle(self.builder, single, single, [0] * size)
 
-    def store(self, row: Any, column: Any, vector: Any) -> None:
-        self.builder.store(vector, self._vector(row, column, vector.type.count), self.itemsize)
+    def store(self, row: Any, column: Any, vector: Any, mask: Any = None) -> None:
+        address = self._vector(row, column, vector.type.count)
+        if mask is None:
+            self.builder.store(vector, address, self.itemsize)
+        else:
+            self._masked("store", vector.type.count, ir.VoidType(), vector, address, mask)
+
+    def _masked(self, verb: str, size: int, result: Any, *arguments: Any) -> Any:
+        name = f"llvm.masked.{verb}.v{size}{self.number.intrinsic_name}.p0"
+        at, alignment = 1 if verb == "load" else 2, cgutils.int32_t(self.itemsize)
+        return call(self.builder, name, result, *arguments[:at], alignment, *arguments[at:])
 
     def _vector(self, row: Any, column: Any, size: int) -> Any:
         kind = ir.VectorType(self.number, size).as_pointer()
@@ -75,18 +96,50 @@ def _covered(builder: Any, start: Any, stop: Any, step: int) -> Any:
     return builder.sub(stop, builder.urem(builder.sub(stop, start), INT(step)))
 
 
-def _strips(
-    out: _Matrix, n_columns: Any, widths: tuple[int, ...], strip: Callable[[Any, range], None]
-) -> None:
-    """Cover the columns with strips, widest first. `strip` gets the first, and where vectors start.
+class _Strip(NamedTuple):
+    """Neighbouring columns, which a tile holds as vectors of one `size`."""
 
+    first: Any
+    size: int
+    masks: list[Any]  # for each vector; None if it is whole
+
+    def load(self, matrix: _Matrix, row: Any) -> list[Any]:
+        start = matrix.moved(row, self.first)
+        return [start.load(0, n * self.size, self.size, mask) for n, mask in enumerate(self.masks)]
+
+    def store(self, matrix: _Matrix, row: Any, vectors: list[Any]) -> None:
+        start = matrix.moved(row, self.first)
+        for n, (vector, mask) in enumerate(zip(vectors, self.masks, strict=True)):
+            start.store(0, n * self.size, vector, mask)
+
+
+def _strips(out: _Matrix, n_columns: Any, height: int, emit: Callable[[_Strip], None]) -> None:
+    """Cover the columns with strips, widest first, so that nothing needs padding.
+
+    AVX-512 masks the last vector of a strip. Elsewhere masks are slow, and short vectors follow.
     No loop runs over several widths, or LLVM would hoist the set-up of them all: 50 ns a product.
     """
-    builder, full, first = out.builder, VECTOR_BYTES // out.itemsize, INT(0)
-    for width in [full * each for each in widths] + [each for each in (4, 3, 2, 1) if each < full]:
-        last = _covered(builder, first, n_columns, width)
-        with cgutils.for_range_slice(builder, first, last, INT(width)) as (column, _):
-            strip(column, range(0, width, min(width, full)))
+    builder, first = out.builder, INT(0)
+    if out.avx512:
+        size = 64 // out.itemsize
+        positions = ir.VectorType(cgutils.int32_t, size)(list(range(size)))
+        for count in _AVX512_TILES[height]:
+            stop = builder.sub(n_columns, INT((count - 1) * size))
+            following = cgutils.alloca_once_value(builder, first)
+            with cgutils.for_range_slice(builder, first, stop, INT(count * size)) as (column, _):
+                left = builder.trunc(builder.sub(stop, column), cgutils.int32_t)
+                left = builder.insert_element(positions, left, cgutils.int32_t(0))
+                mask = builder.icmp_signed("<", positions, shuffle(builder, left, left, [0] * size))
+                emit(_Strip(column, size, [None] * (count - 1) + [mask]))
+                builder.store(builder.add(column, INT(count * size)), following)
+            first = builder.load(following)
+        return
+    full = 32 // out.itemsize
+    short = [(size, 1) for size in (4, 3, 2, 1) if size < full]
+    for size, count in [(full, count) for count in _TILES[height]] + short:
+        last = _covered(builder, first, n_columns, size * count)
+        with cgutils.for_range_slice(builder, first, last, INT(size * count)) as (column, _):
+            emit(_Strip(column, size, [None] * count))
         first = last
 
 
@@ -112,38 +165,36 @@ def add_product(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: 
         out, base, left, right = _matrices(context, builder, signature, values[:4])
         n_rows, n_columns, depth = cgutils.unpack_tuple(builder, values[4])
 
-        def tile(top: Any, first: Any, rows: range, columns: range) -> None:
-            size, cells = columns.step, [(row, column) for row in rows for column in columns]
+        def tile(top: Any, height: int, strip: _Strip) -> None:
+            rows, count = [builder.add(top, INT(row)) for row in range(height)], len(strip.masks)
 
             def terms(inner: Any) -> list[Any]:
-                across, down = right.moved(inner, first), left.moved(top, inner)
-                factors = [across.load(0, column, size) for column in columns]
-                broadcasts = [down.broadcast(row, 0, size) for row in rows]
+                factors, down = strip.load(right, inner), left.moved(top, inner)
+                broadcasts = [down.broadcast(row, 0, strip.size) for row in range(height)]
                 return [(broadcast, factor) for broadcast in broadcasts for factor in factors]
 
-            def four_terms(inner: Any) -> list[Any]:
-                return [pair for n in range(4) for pair in terms(builder.add(inner, INT(n)))]
+            def split_terms(inner: Any) -> list[Any]:
+                return [pair for n in range(_SPLIT) for pair in terms(builder.add(inner, INT(n)))]
 
-            sums, done = [base.moved(top, first).load(*cell, size) for cell in cells], INT(0)
-            if len(cells) <= 2:  # too few to hide the wait, so each is split in four
-                done, count = _covered(builder, done, depth, 4), len(cells)
-                parts = sums + [sums[0].type(None)] * 3 * count
-                parts = _sums(builder, parts, (INT(0), done, 4), four_terms)
+            sums, done = [vector for row in rows for vector in strip.load(base, row)], INT(0)
+            if height == 1:
+                done = _covered(builder, done, depth, _SPLIT)
+                parts = sums + [sums[0].type(None)] * (_SPLIT - 1) * count
+                parts = _sums(builder, parts, (INT(0), done, _SPLIT), split_terms)
                 sums = [reduce(builder.fadd, parts[cell::count]) for cell in range(count)]
-            for cell, total in zip(
-                cells, _sums(builder, sums, (done, depth, 1), terms), strict=True
-            ):
-                out.moved(top, first).store(*cell, total)
+            sums = _sums(builder, sums, (done, depth, 1), terms)
+            for n, row in enumerate(rows):
+                strip.store(out, row, sums[n * count : (n + 1) * count])
 
-        def strip(top: Any, bottom: Any, height: int, first: Any, columns: range) -> None:
+        def tiles(top: Any, bottom: Any, height: int, strip: _Strip) -> None:
             with cgutils.for_range_slice(builder, top, bottom, INT(height)) as (row, _):
-                tile(row, first, range(height), columns)
+                tile(row, height, strip)
 
         top = INT(0)
-        for height, widths in _TILES.items():
+        for height in _TILES:
             bottom = _covered(builder, top, n_rows, height)
             with builder.if_then(builder.icmp_signed("<", top, bottom)):
-                _strips(out, n_columns, widths, partial(strip, top, bottom, height))
+                _strips(out, n_columns, height, partial(tiles, top, bottom, height))
             top = bottom
         return context.get_dummy_value()
 
@@ -158,77 +209,64 @@ def add_outer(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: An
         out, base, left, right = _matrices(context, builder, signature, values[:4])
         n_rows, n_columns, _ = cgutils.unpack_tuple(builder, values[4])
 
-        def strip(first: Any, columns: range) -> None:
-            factors = [right.moved(0, first).load(0, column, columns.step) for column in columns]
+        def rows(strip: _Strip) -> None:
+            factors = strip.load(right, 0)
             with cgutils.for_range(builder, n_rows) as row:
-                broadcast = left.broadcast(row.index, 0, columns.step)
-                for column, factor in zip(columns, factors, strict=True):
-                    start = base.moved(row.index, first).load(0, column, columns.step)
-                    total = emit_multiply_add(builder, broadcast, factor, start)
-                    out.moved(row.index, first).store(0, column, total)
+                broadcast = left.broadcast(row.index, 0, strip.size)
+                pairs = zip(factors, strip.load(base, row.index), strict=True)
+                sums = [emit_multiply_add(builder, broadcast, *pair) for pair in pairs]
+                strip.store(out, row.index, sums)
 
-        _strips(out, n_columns, _TILES[1], strip)
+        _strips(out, n_columns, 2, rows)
         return context.get_dummy_value()
 
     return types.none(out, base, left, right, shape), emit
 
 
 @intrinsic
-def add_chosen(typing: Any, out: Any, base: Any, left: Any, right: Any, chosen: Any) -> Any:
-    """`add_product` for one row of `STRIP` columns, over the inner indices set in `chosen`."""
+def set_dots(typing: Any, out: Any, left: Any, right: Any, shape: Any) -> Any:
+    """Set `out` = `left` `right`ᵀ, all dense. With few rows this beats transposing.
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        out, base, left, right = _matrices(context, builder, signature, values[:4])
-        size = VECTOR_BYTES // out.itemsize
-        columns = range(0, STRIP, size)
-        sums = [cgutils.alloca_once_value(builder, base.load(0, each, size)) for each in columns]
-        rest = cgutils.alloca_once_value(builder, values[4])
-        with cgutils.for_range(builder, builder.ctpop(values[4])):
-            bits = builder.load(rest)
-            inner = builder.cttz(bits, cgutils.true_bit)
-            builder.store(builder.and_(bits, builder.sub(bits, INT(1))), rest)
-            broadcast, across = left.broadcast(0, inner, size), right.moved(inner, 0)
-            for column, total in zip(columns, sums, strict=True):
-                factor = across.load(0, column, size)
-                builder.store(
-                    emit_multiply_add(builder, broadcast, factor, builder.load(total)), total
-                )
-        for column, total in zip(columns, sums, strict=True):
-            out.store(0, column, builder.load(total))
-        return context.get_dummy_value()
-
-    return types.none(out, base, left, right, types.int64), emit
-
-
-@intrinsic
-def add_dots(typing: Any, out: Any, base: Any, left: Any, right: Any, shape: Any) -> Any:
-    """Set `out` = `base` + `left` `right`ᵀ, all dense. With few rows this beats transposing.
-
-    The columns and the inner size come in whole `BLOCK`s.
+    The columns and the inner size are at least a `BLOCK`, and the last block of each may overlap.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        out, base, left, right = _matrices(context, builder, signature, values[:4])
-        n_rows, n_columns, depth = cgutils.unpack_tuple(builder, values[4])
-        zero = ir.VectorType(out.number, BLOCK)(None)
+        out, left, right = _matrices(context, builder, signature, values[:3])
+        n_rows, n_columns, depth = cgutils.unpack_tuple(builder, values[3])
+        zero, whole = ir.VectorType(out.number, BLOCK)(None), _covered(builder, INT(0), depth, BLOCK)
+        last_column, last_inner = (builder.sub(each, INT(BLOCK)) for each in (n_columns, depth))
+        positions = ir.VectorType(INT, BLOCK)(list(range(BLOCK)))
+        overlap = builder.insert_element(positions, builder.sub(whole, last_inner), INT(0))
+        is_new = builder.icmp_signed(">=", positions, shuffle(builder, overlap, overlap, [0] * BLOCK))
         with (
             cgutils.for_range(builder, n_rows) as row,
-            cgutils.for_range_slice(builder, INT(0), n_columns, INT(BLOCK)) as (first, _),
+            cgutils.for_range_slice(builder, INT(0), n_columns, INT(BLOCK)) as (column, _),
         ):
+            first = builder.select(builder.icmp_signed("<", column, last_column), column, last_column)
 
             def terms(inner: Any) -> list[Any]:
                 factor = left.load(row.index, inner, BLOCK)
                 block = right.moved(first, inner)
                 return [(factor, block.load(column, 0, BLOCK)) for column in range(BLOCK)]
 
-            sums = _sums(builder, [zero] * BLOCK, (INT(0), depth, BLOCK), terms)
+            def last_terms(_: Any) -> list[Any]:
+                return [(builder.select(is_new, a, zero), b) for a, b in terms(last_inner)]
+
+            sums = _sums(builder, [zero] * BLOCK, (INT(0), whole, BLOCK), terms)
+            sums = _sums(builder, sums, (whole, depth, BLOCK), last_terms)
             for bit in 1, 2, 4:
                 pairs = zip(sums[::2], sums[1::2], strict=True)
                 sums = [builder.fadd(*_exchange(builder, *pair, bit)) for pair in pairs]
-            out.store(row.index, first, builder.fadd(base.load(row.index, first, BLOCK), *sums))
+            out.store(row.index, first, *sums)
         return context.get_dummy_value()
 
-    return types.none(out, base, left, right, shape), emit
+    return types.none(out, left, right, shape), emit
+
+
+@intrinsic
+def strip_width(typing: Any) -> Any:
+    """Return the columns of float32 in the widest tile of many rows."""
+    return types.int64(), lambda context, *_: INT(64 if _has_avx512(context) else 16)
 
 
 @intrinsic(prefer_literal=True)

@@ -14,7 +14,7 @@ from fastrl._core.jit.calls import call_routine, routine
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.fast_math import TANH_REACH, short_tanh
 from fastrl._core.jit.intrinsics import rounded_like
-from fastrl._core.jit.matmul import MANY_ROWS, PANEL_SIZE, Products, sum_of_squares
+from fastrl._core.jit.matmul import PANEL_SIZE, Products, sum_of_squares
 from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
@@ -172,10 +172,7 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
         biases = window(parameters, layer.biases, n_outputs), 0
         shape = count, n_outputs, n_inputs
         out, rows = (outputs, n_outputs), (inputs, n_inputs, 1)
-        if index and network.relu and network.products.can_gate(shape):
-            network.products.gated(out, biases, (inputs, n_inputs), weights, shape, inputs)
-        else:
-            network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
+        network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
             _activate(network, outputs)
         elif network.dueling:
@@ -207,14 +204,8 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
             weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
             out, left, right = (below, n_inputs), (grads, n_outputs), (weights, n_outputs)
             shape = count, n_inputs, n_outputs
-            products, panel = network.products, network.panel(agent)
-            gated = network.relu and index < len(network.layers) - 1 and count >= MANY_ROWS
-            if gated and products.can_gate(shape) and products.can_flip(n_inputs, n_outputs):
-                flipped = products.flip(weights, n_inputs, n_outputs, panel)
-                gates = network.area(agent, layer.outputs, count * n_outputs)
-                products.gated(out, network.zeros(), left, flipped, shape, gates)
-            else:
-                products.transposed(out, network.zeros(), left, right, shape, panel)
+            zeros, panel = network.zeros(), network.panel(agent)
+            network.products.transposed(out, zeros, left, right, shape, panel)
             _differentiate(network, inputs, below)
     return math.sqrt(squared_bound)
 
@@ -237,13 +228,7 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
         grads = network.area(agent, layer.grads, count * n_outputs), n_outputs
         base = out if direct or done else network.zeros()
         shape = n_inputs, n_outputs, count
-        products, panel = network.products, network.panel(agent)
-        gated = network.relu and index >= 2 and count >= MANY_ROWS
-        if gated and products.can_gate(shape) and products.can_flip(count, n_inputs):
-            flipped = products.flip(inputs[0], count, n_inputs, panel)
-            products.gated(out, base, flipped, grads, shape, panel)
-        else:
-            products.plain(out, base, inputs, grads, shape, panel)
+        network.products.plain(out, base, inputs, grads, shape, network.panel(agent))
     if done + count == total:
         network.updates[agent * COUNTER_STRIDE] += 1
         if network.adam:
