@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from libc.math cimport NAN
-from libc.stdint cimport int64_t, intptr_t
+from libc.stdint cimport int32_t, int64_t, intptr_t
 from libc.string cimport memcpy
 
 from fastrl.embedding._stepper cimport Stepper
@@ -118,9 +118,24 @@ cdef class BatchCalls:
         return cnp.PyArray_EMPTY(ndim - self.lone, shape + <int> self.lone, cnp.NPY_FLOAT64, 0)
 
 
-cdef inline cnp.ndarray _dense(values, int kind):
-    if cnp.PyArray_TYPE(values) == kind and cnp.PyArray_ISCARRAY_RO(values):
-        return values
+cdef inline cnp.ndarray _dense(cnp.ndarray values, int kind):
+    cdef cnp.ndarray wide
+    cdef cnp.npy_intp index
+    cdef int given = cnp.PyArray_TYPE(values)
+    if cnp.PyArray_ISCARRAY_RO(values):
+        if given == kind:
+            return values
+        # NumPy takes longer to set up these casts than a small network takes to learn.
+        if given == cnp.NPY_FLOAT32 and kind == cnp.NPY_FLOAT64:
+            wide = cnp.PyArray_EMPTY(values.ndim, values.shape, kind, 0)
+            for index in range(cnp.PyArray_SIZE(values)):
+                (<double *> wide.data)[index] = (<float *> values.data)[index]
+            return wide
+        if given == cnp.NPY_INT32 and kind == cnp.NPY_INT64:
+            wide = cnp.PyArray_EMPTY(values.ndim, values.shape, kind, 0)
+            for index in range(cnp.PyArray_SIZE(values)):
+                (<int64_t *> wide.data)[index] = (<int32_t *> values.data)[index]
+            return wide
     return cnp.PyArray_FROM_OTF(values, kind, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
 
 

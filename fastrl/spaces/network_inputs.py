@@ -32,7 +32,9 @@ class InputLayout:
         components["low"][counted] = space.low[counted]
         components["count"][counted] = (space.high[counted] - space.low[counted]) + 1
         self._categories = components["is_category"] = self.whole & one_hot
-        self.width = sum(np.where(self._categories, components["count"], 1).tolist())
+        self._widths = np.where(self._categories, components["count"], 1)
+        self.width = sum(self._widths.tolist())
+        self.n_entries = space.n_inputs if self._categories.any() else 0  # of a sparse input
         if not 0 < self.width <= _EXACT_IN_FLOAT32:
             raise ValueError(f"observation_space {space.gym} would need {self.width:,} inputs")
         self.part = (
@@ -44,6 +46,10 @@ class InputLayout:
             if space.as_vector
             else FiniteInputs(n_states=space.size, components=components)
         )
+
+    def one_hot(self) -> NDArray[np.bool_]:
+        """Return whether each input belongs to a one-hot group."""
+        return np.repeat(self._categories, self._widths)
 
     def storage(self, dtype: str) -> str:
         """Return `dtype`, unless that would lose digits that matter after standardising."""

@@ -11,6 +11,8 @@ from numba import int64
 
 from fastrl._core.agent_state import AgentState, Fault
 from fastrl._core.jit.compiler import function_address, kernel, rule
+from fastrl._core.jit.intrinsics import unlikely
+from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Span, span_at, window
 from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs
@@ -22,6 +24,7 @@ ROWS = 256  # a longer batch is taken in parts, which stay in the cache
 
 class Batches(Part):
     network: Network
+    sparse: Network  # the same, for states that are nearly all zeros
     alpha: Schedule
     agent_states: Span[AgentState]
 
@@ -58,13 +61,15 @@ def _update(
         rate = batches.alpha.value(agent, agent.alpha, 0, 0)
         for done in range(0, total, ROWS):
             count = min(ROWS, total - done)
-            _load(
-                network.inputs(agent_index, 0, count), window(states, done * width, count * width)
-            )
-            _load(
-                network.inputs(agent_index, count, count),
-                window(next_states, done * width, count * width),
-            )
+            before = window(states, done * width, count * width)
+            after = window(next_states, done * width, count * width)
+            network = batches.sparse
+            if not (
+                _pack(network, agent_index, 0, before) and _pack(network, agent_index, count, after)
+            ):
+                network = batches.network
+                _load(network.inputs(agent_index, 0, count), before)
+                _load(network.inputs(agent_index, count, count), after)
             network.forward_pairs(agent_index, count)
             for row in range(count):
                 index = done + row
@@ -118,6 +123,27 @@ def _load(inputs: Span[float], states: Span[float]) -> None:
         inputs[index] = states[index]
 
 
+@rule
+def _pack(network: Network, agent: int, first: int, states: Span[float]) -> bool:
+    """Write states as a sparse network's rows from `first`. Return False if one does not fit."""
+    width = network.layers[0].n_inputs
+    if not network.n_inputs:
+        return False
+    for row in range(len(states) // width):
+        numbers = network.input(agent, first + row)
+        positions, entry = network.input_positions(agent, first + row, 1), 0
+        for position in range(width):
+            if unlikely(states[row * width + position] != 0):
+                if entry == len(numbers):
+                    return False
+                numbers[entry], positions[entry] = states[row * width + position], position
+                entry += 1
+        for spare in range(entry, len(numbers)):
+            no_vectorize()
+            numbers[spare], positions[spare] = 0.0, 0
+    return True
+
+
 def update_address(batches: Batches) -> int:
     return function_address(_update, (batches._numba_type_, *[int64] * 8))
 
@@ -133,7 +159,7 @@ def fill_outputs(inputs: Inputs, network: Network, numbers: Any, out: Any) -> No
         for done in range(0, len(numbers), ROWS):
             count = min(ROWS, len(numbers) - done)
             for row in range(count):
-                inputs.write_inputs(agent, numbers[done + row], network.input(agent, row))
+                inputs.write_inputs(agent, numbers[done + row], network, row)
             network.forward(agent, count)
             for row in range(count):
                 for action in range(network.n_outputs):

@@ -24,7 +24,7 @@ from fastrl._core.jit.spans import Span, SpanType, window
 PANEL_DEPTH = 256
 PANEL_SIZE = PANEL_DEPTH * 64  # for the widest strip of any processor
 _CACHED = 2**13  # numbers; a larger right-hand matrix is worth copying into panels
-_MANY_ROWS, _FEW_ROWS = 24, 3
+_MANY_ROWS, _FEW_ROWS, _FEW_COLUMNS = 24, 3, 5
 
 
 def in_tiles(out: Any, base: Any, left: Any, right: Any, shape: Any) -> float:
@@ -62,6 +62,35 @@ def in_panels(
     return 0.0
 
 
+def in_columns(
+    out: Any, base: Any, left: Any, right: Any, shape: Any, routines: Any, panel: Span[float]
+) -> float:
+    """`add_product` for too few columns to fill a vector, by way of the transposed product.
+
+    With two columns this is three to four times as fast. One of `left`'s strides must be 1.
+    """
+    (n_rows, n_columns, depth), (tiles, dots) = shape, routines
+    sums, rest = (panel, n_rows), _from(panel, n_rows * n_columns)
+    flipped_shape = n_columns, n_rows, depth
+    if left[2] == 1:
+        for column in range(n_columns):
+            for inner in range(depth):
+                no_vectorize()
+                rest[column * depth + inner] = right[0][inner * right[1] + column]
+        call_routine(dots, (sums, (rest, depth), (left[0], left[1]), flipped_shape))
+    else:
+        for row in range(n_rows):
+            rest[row] = 0.0
+        factors = (right[0], 1, right[1]), (left[0], left[2])
+        call_routine(tiles, (sums, (rest, 0), *factors, flipped_shape))
+    for column in range(n_columns):
+        for row in range(n_rows):
+            no_vectorize()
+            start = base[0][row * base[1] + column]
+            out[0][row * out[1] + column] = start + panel[column * n_rows + row]
+    return 0.0
+
+
 class Products(Part):
     """Each product sets `out` = `base` + a product, for a `shape` of rows, columns and inner size.
 
@@ -72,18 +101,31 @@ class Products(Part):
     strips: int
     dots: int
     panels: int
+    columns: int
 
     def plain(
         self, out: Any, base: Any, left: Any, right: Any, shape: Any, panel: Span[float]
     ) -> None:
         """`left` `right`, where only `left` has both strides."""
-        if shape[2] == 1:
+        n_rows, n_columns, depth = shape
+        narrow = n_columns <= _FEW_COLUMNS and n_rows >= _MANY_ROWS and depth >= _MANY_ROWS
+        if depth == 1:
             call_routine(self.strips, (out, base, left, right, shape))
-        elif shape[0] >= _MANY_ROWS and shape[1] * shape[2] > _CACHED:
+        elif narrow and (n_columns + 1) * (n_rows + depth) <= PANEL_SIZE:
+            routines = self.tiles, self.dots
+            call_routine(self.columns, (out, base, left, right, shape, routines, panel))
+        elif n_rows >= _MANY_ROWS and n_columns * depth > _CACHED:
             strided = right[0], right[1], 1
             call_routine(self.panels, (out, base, left, strided, shape, self.tiles, panel))
         else:
             call_routine(self.tiles, (out, base, left, right, shape))
+
+    def scaled_row(
+        self, out: Span[float], base: Span[float], factor: Span[float], row: Span[float]
+    ) -> None:
+        """`factor`[0] `row`."""
+        shape = 1, len(row), 1
+        call_routine(self.strips, ((out, 0), (base, 0), (factor, 0, 0), (row, 0), shape))
 
     def transposed(
         self, out: Any, zeros: Any, left: Any, right: Any, shape: Any, panel: Span[float]
@@ -104,11 +146,13 @@ def products(dtype: str) -> Products:
     """Compile or load the routines for one type of number."""
     span, shape = SpanType(getattr(types, dtype)), types.UniTuple(int64, 3)
     dense, strided = types.Tuple([span, int64]), types.Tuple([span, int64, int64])
+    pair = types.UniTuple(int64, 2)
     return Products(
         tiles=routine(in_tiles, dense, dense, strided, dense, shape),
         strips=routine(in_strips, dense, dense, strided, dense, shape),
         dots=routine(in_dots, dense, dense, dense, shape),
         panels=routine(in_panels, dense, dense, strided, strided, shape, int64, span),
+        columns=routine(in_columns, dense, dense, strided, dense, shape, pair, span),
     )
 
 

@@ -233,16 +233,23 @@ def set_dots(typing: Any, out: Any, left: Any, right: Any, shape: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         out, left, right = _matrices(context, builder, signature, values[:3])
         n_rows, n_columns, depth = cgutils.unpack_tuple(builder, values[3])
-        zero, whole = ir.VectorType(out.number, BLOCK)(None), _covered(builder, INT(0), depth, BLOCK)
+        zero, whole = (
+            ir.VectorType(out.number, BLOCK)(None),
+            _covered(builder, INT(0), depth, BLOCK),
+        )
         last_column, last_inner = (builder.sub(each, INT(BLOCK)) for each in (n_columns, depth))
         positions = ir.VectorType(INT, BLOCK)(list(range(BLOCK)))
         overlap = builder.insert_element(positions, builder.sub(whole, last_inner), INT(0))
-        is_new = builder.icmp_signed(">=", positions, shuffle(builder, overlap, overlap, [0] * BLOCK))
+        is_new = builder.icmp_signed(
+            ">=", positions, shuffle(builder, overlap, overlap, [0] * BLOCK)
+        )
         with (
-            cgutils.for_range(builder, n_rows) as row,
             cgutils.for_range_slice(builder, INT(0), n_columns, INT(BLOCK)) as (column, _),
+            cgutils.for_range(builder, n_rows) as row,
         ):
-            first = builder.select(builder.icmp_signed("<", column, last_column), column, last_column)
+            first = builder.select(
+                builder.icmp_signed("<", column, last_column), column, last_column
+            )
 
             def terms(inner: Any) -> list[Any]:
                 factor = left.load(row.index, inner, BLOCK)

@@ -10,6 +10,7 @@ from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.matmul_tiles import no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
+from fastrl._core.neural.network import Network
 from fastrl._core.observations import Indices, Vectors
 
 # One number of an observation. A category becomes `count` inputs, of which one is hot.
@@ -45,6 +46,9 @@ class FiniteInputs(Indices):
     def n_numbers(self) -> int:
         return len(self.components)
 
+    def may_have_categories(self) -> bool:
+        return True
+
     def is_category(self, index: int) -> bool:
         return self.components[index].is_category != 0
 
@@ -62,6 +66,9 @@ class Numbers(Vectors):
 
     def n_numbers(self) -> int:
         return self.n_inputs
+
+    def may_have_categories(self) -> bool:
+        return self.has_categories != 0
 
     def is_category(self, index: int) -> bool:
         return self.has_categories != 0 and self.components[index].is_category != 0
@@ -89,19 +96,23 @@ class Inputs(Part):
     def n_numbers(self) -> int:
         return self.observations.n_numbers()
 
-    def write_inputs(self, agent: int, numbers: Span[float], inputs: Span[float]) -> None:
-        """Write a network's inputs."""
-        position = 0
+    def write_inputs(self, agent: int, numbers: Span[float], network: Network, row: int) -> None:
+        """Write a row of a network's inputs. It must be sparse if there are categories."""
+        inputs, position = network.input(agent, row), 0
         for index in range(self.n_numbers()):
+            no_vectorize()
+            value, hot, count = 1.0, 0, 1
             if self.observations.is_category(index):
                 component = self.observations.components[index]
-                hot = np.int32(numbers[index] - component.low)
-                for digit in range(component.count):
-                    inputs[position + digit] = np.int32(digit) == hot
-                position += component.count
+                count = component.count
+                # A damaged file may hold any number, and this one becomes an index.
+                hot = min(max(int(numbers[index] - component.low), 0), count - 1)
             else:
-                inputs[position] = self.scaled(agent, index, numbers[index])
-                position += 1
+                value = self.scaled(agent, index, numbers[index])
+            inputs[index] = value
+            if self.observations.may_have_categories() and network.sparse:
+                network.input_positions(agent, row, 1)[index] = position + hot
+            position += count
 
     def scaled(self, agent: int, index: int, number: float) -> float:
         return number

@@ -50,9 +50,7 @@ class ObservationBuffer(Learner):
 
     def outputs(self, agent: AgentState, network: Network, state: int) -> Span[float]:
         """Return a network's outputs for a state, or zeros and a fault if they are not finite."""
-        self.inputs.write_inputs(
-            agent.index, self.observation(agent, state), network.input(agent.index, 0)
-        )
+        self.inputs.write_inputs(agent.index, self.observation(agent, state), network, 0)
         network.forward(agent.index, 1)
         outputs = network.output(agent.index, 0)
         for action in range(len(outputs)):
@@ -120,9 +118,7 @@ class Neural(ObservationBuffer):
         for after in range(2):
             for row in range(size):
                 numbers = experience.state(slots[row], after)
-                self.inputs.write_inputs(
-                    agent_index, numbers, critic.input(agent_index, after * size + row)
-                )
+                self.inputs.write_inputs(agent_index, numbers, critic, after * size + row)
         critic.forward_pairs(agent_index, size)
         for row in range(size):
             slot, next_value = slots[row], 0.0
@@ -314,10 +310,8 @@ class ActorCritic(Sarsa):
         )
         for row in range(size):
             numbers = self.experience.state(agent_index * size + row, 0)
-            self.inputs.write_inputs(agent_index, numbers, actor.input(agent_index, row))
-        inputs, copy = actor.inputs(agent_index, 0, size), critic.inputs(agent_index, 0, size)
-        for index in range(len(inputs)):
-            copy[index] = inputs[index]
+            self.inputs.write_inputs(agent_index, numbers, actor, row)
+            self.inputs.write_inputs(agent_index, numbers, critic, row)
         actor.forward(agent_index, size)
         critic.forward(agent_index, size)
         entropy = self.exploration.value(agent, agent.exploration, 0, 0)

@@ -2,6 +2,9 @@
 
 Callers write rows of `input`, run `forward`, read `output`, write the loss's `grad` with respect
 to each output, and call `improve`. Shapes are not compiled in, so a new one costs no compilation.
+
+A *sparse* network's input is a few entries: each a number, and its position among all the inputs.
+A one-hot group is then one entry, and costs one row of the first layer's weights.
 """
 
 import math
@@ -15,7 +18,7 @@ from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.fast_math import TANH_REACH, short_tanh
 from fastrl._core.jit.intrinsics import rounded_like
 from fastrl._core.jit.matmul import PANEL_SIZE, Products, sum_of_squares
-from fastrl._core.jit.matmul_tiles import no_vectorize
+from fastrl._core.jit.matmul_tiles import accumulate, no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
 from fastrl._core.td import td_error
@@ -41,7 +44,8 @@ _NEGLIGIBLE = 1e-30  # a moment is dropped here, as subnormal numbers can be ver
 # Values differ far less between actions than between states. Scaling the advantages down keeps
 # the noise of gradient steps from changing which action is best.
 _ADVANTAGE_GAIN = 0.1
-_FORWARD, _BACKWARD, _DESCEND = range(3)
+N_ROUTINES = 4
+_FORWARD, _TARGET, _BACKWARD, _DESCEND = range(N_ROUTINES)
 
 
 class Layer(Protocol):
@@ -62,6 +66,8 @@ class Network(Part):
     # [agent, copy, `size`]: its own, Adam's two moments if any, the target's
     parameters: Span[float]
     updates: Span[int]  # [agent, `COUNTER_STRIDE`]: how many there have been
+    last_steps: Span[int]  # [agent, input]: the update that last moved its row, for lazy Adam
+    positions: Span[int]  # [agent, `positions_size`]: [row, entry] of sparse inputs
     # [agent, `work_size`]: a panel, a gradient if it learns, then rows for each layer
     work: Span[float]
     constants: Span[float]  # a one, then zeros for the widest layer
@@ -69,10 +75,13 @@ class Network(Part):
     size: int
     n_copies: int
     work_size: int
-    n_inputs: int
+    positions_size: int
+    n_inputs: int  # in a row; entries, if it is sparse
     n_outputs: int
+    sparse: int
     relu: int  # or else tanh
     adam: int  # or else plain gradient descent
+    lazy: int  # Adam leaves alone the rows of weights that a sparse batch does not use
     target_sync: int  # updates between copies to the target network; 0 if there is none
     dueling: int  # the last layer has one more output; see `_combine`
     precise: Const  # float64
@@ -82,6 +91,10 @@ class Network(Part):
 
     def inputs(self, agent: int, row: int, count: int) -> Span[float]:
         return self.area(agent, self.layers[0].inputs + row * self.n_inputs, count * self.n_inputs)
+
+    def input_positions(self, agent: int, row: int, count: int) -> Span[int]:
+        start = agent * self.positions_size + row * self.n_inputs
+        return window(self.positions, start, count * self.n_inputs)
 
     def output(self, agent: int, row: int) -> Span[float]:
         return self.area(agent, self.top().outputs + row * self.top().n_outputs, self.n_outputs)
@@ -95,15 +108,15 @@ class Network(Part):
 
     def forward_pairs(self, agent: int, count: int) -> None:
         """Compute the outputs of `count` states, and the target's for as many that follow them."""
-        if not self.target_sync:
+        if self.target_sync:
+            self.forward(agent, count)
+            self.forward_target(agent, count, count)
+        else:
             self.forward(agent, 2 * count)
-            return
-        if self.updates[agent * COUNTER_STRIDE] % self.target_sync == 0:
-            own, target = self.copy(agent, 0), self.copy(agent, self.n_copies - 1)
-            for index in range(self.size):
-                target[index] = own[index]
-        self.forward(agent, count)
-        call_routine(self.routines[_FORWARD], (self, agent, self.n_copies - 1, count, count))
+
+    def forward_target(self, agent: int, first: int, count: int) -> None:
+        """Compute some rows' outputs by the target network, or by this one if there is none."""
+        call_routine(self.routines[_TARGET], (self, agent, first, count))
 
     def set_td_gradient(
         self, agent: int, row: int, action: int, reward: float, gamma: float, next_value: float
@@ -156,6 +169,7 @@ def link(network: Network, learns: bool) -> Network:
     kind = network._numba_type_
     network.routines[_FORWARD] = routine(_forward, kind, *[int64] * 4)
     if learns:
+        network.routines[_TARGET] = routine(_forward_target, kind, *[int64] * 3)
         network.routines[_BACKWARD] = routine(_backward, kind, int64, int64, float64)
         network.routines[_DESCEND] = routine(_descend, kind, *[int64] * 4, float64)
     return network
@@ -166,19 +180,39 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
     for index in range(len(network.layers)):
         layer = network.layers[index]
         n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
-        inputs = network.area(agent, layer.inputs + first * n_inputs, count * n_inputs)
         outputs = network.area(agent, layer.outputs + first * n_outputs, count * n_outputs)
         weights = window(parameters, layer.weights, n_inputs * n_outputs), n_outputs
         biases = window(parameters, layer.biases, n_outputs), 0
-        shape = count, n_outputs, n_inputs
-        out, rows = (outputs, n_outputs), (inputs, n_inputs, 1)
-        network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
+        if network.sparse and not index:
+            _gather_rows(network, agent, first, count, outputs, weights[0], biases[0])
+        else:
+            inputs = network.area(agent, layer.inputs + first * n_inputs, count * n_inputs)
+            out, rows = (outputs, n_outputs), (inputs, n_inputs, 1)
+            shape = count, n_outputs, n_inputs
+            network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
             _activate(network, outputs)
         elif network.dueling:
             for start in range(0, len(outputs), n_outputs):
                 _combine(window(outputs, start, n_outputs))
     return 0.0
+
+
+def _forward_target(network: Network, agent: int, first: int, count: int) -> float:
+    copy = network.n_copies - 1 if network.target_sync else 0
+    time = network.updates[agent * COUNTER_STRIDE]
+    if copy and time % network.target_sync == 0:
+        own, target, start = network.copy(agent, 0), network.copy(agent, copy), 0
+        if network.lazy and time:
+            layer = network.layers[0]
+            start, width = layer.biases, layer.n_outputs
+            for row in range(layer.n_inputs):
+                if network.last_steps[agent * layer.n_inputs + row] > time - network.target_sync:
+                    for index in range(row * width, (row + 1) * width):
+                        target[index] = own[index]
+        for index in range(start, network.size):
+            target[index] = own[index]
+    return call_routine(network.routines[_FORWARD], (network, agent, copy, first, count))
 
 
 def _backward(network: Network, agent: int, count: int, weight: float) -> float:
@@ -191,22 +225,23 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
     for index in range(len(grads)):
         no_vectorize()
         grads[index] *= weight
-    squared_bound = 0.0
-    for index in range(len(network.layers) - 1, -1, -1):
+    # By Cauchy and Schwarz; the biases have an input of 1 in each row.
+    squared_bound, squared_grads = 0.0, float(sum_of_squares(grads))
+    for index in range(len(network.layers) - 1, 0, -1):
         layer = network.layers[index]
         n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
+        below = network.area(agent, network.layers[index - 1].grads, count * n_inputs)
+        weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
+        left = network.area(agent, layer.grads, count * n_outputs), n_outputs
+        out, right, shape = (below, n_inputs), (weights, n_outputs), (count, n_inputs, n_outputs)
+        network.products.transposed(out, network.zeros(), left, right, shape, network.panel(agent))
         inputs = network.area(agent, layer.inputs, count * n_inputs)
-        grads = network.area(agent, layer.grads, count * n_outputs)
-        # By Cauchy and Schwarz; the biases have an input of 1 in each row.
-        squared_bound += (float(sum_of_squares(inputs)) + count) * sum_of_squares(grads)
-        if index:
-            below = network.area(agent, network.layers[index - 1].grads, count * n_inputs)
-            weights = window(network.copy(agent, 0), layer.weights, n_inputs * n_outputs)
-            out, left, right = (below, n_inputs), (grads, n_outputs), (weights, n_outputs)
-            shape = count, n_inputs, n_outputs
-            zeros, panel = network.zeros(), network.panel(agent)
-            network.products.transposed(out, zeros, left, right, shape, panel)
-            _differentiate(network, inputs, below)
+        squared_inputs, squared_below = _differentiate(network, inputs, below)
+        squared_bound += (squared_inputs + count) * squared_grads
+        squared_grads = squared_below
+    squared_bound += (
+        float(sum_of_squares(network.inputs(agent, 0, count))) + count
+    ) * squared_grads
     return math.sqrt(squared_bound)
 
 
@@ -215,15 +250,20 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
     parameters = network.copy(agent, 0)
     direct = count == total and not network.adam
     sums = parameters if direct else network.area(agent, PANEL_SIZE, network.size)
-    for index in range(2 * len(network.layers)):
+    if network.sparse:
+        if not (direct or done or network.lazy):  # a lazy step leaves zeros behind it
+            for index in range(network.layers[0].biases):
+                sums[index] = 0.0
+        _scatter_rows(network, agent, count, sums)
+    for index in range(network.sparse, 2 * len(network.layers)):
         layer = network.layers[index // 2]
         n_inputs, n_outputs = layer.n_inputs, layer.n_outputs
-        start, inputs = (
-            layer.weights,
-            (network.area(agent, layer.inputs, count * n_inputs), 1, n_inputs),
-        )
+        start, inputs = layer.biases, (network.constants, 0, 0)
         if index % 2:
-            start, inputs, n_inputs = layer.biases, (network.constants, 0, 0), 1
+            n_inputs = 1
+        else:
+            start = layer.weights
+            inputs = network.area(agent, layer.inputs, count * n_inputs), 1, n_inputs
         out = window(sums, start, n_inputs * n_outputs), n_outputs
         grads = network.area(agent, layer.grads, count * n_outputs), n_outputs
         base = out if direct or done else network.zeros()
@@ -232,7 +272,7 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
     if done + count == total:
         network.updates[agent * COUNTER_STRIDE] += 1
         if network.adam:
-            _adam(network, agent, sums, rate)
+            _adam(network, agent, count, sums, rate)
         elif not direct:
             for index in range(network.size):
                 parameters[index] += sums[index]
@@ -240,7 +280,42 @@ def _descend(network: Network, agent: int, done: int, count: int, total: int, ra
 
 
 @rule
-def _adam(network: Network, agent: int, gradient: Span[float], rate: float) -> None:
+def _gather_rows(
+    network: Network,
+    agent: int,
+    first: int,
+    count: int,
+    outputs: Span[float],
+    weights: Span[float],
+    biases: Span[float],
+) -> None:
+    """Compute the first layer's outputs from sparse inputs."""
+    width = len(biases)
+    for row in range(count):
+        out, base = window(outputs, row * width, width), biases
+        numbers = network.input(agent, first + row)
+        positions = network.input_positions(agent, first + row, 1)
+        for entry in range(len(numbers)):
+            chosen = window(weights, positions[entry] * width, width)
+            network.products.scaled_row(out, base, window(numbers, entry, 1), chosen)
+            base = out
+
+
+@rule
+def _scatter_rows(network: Network, agent: int, count: int, sums: Span[float]) -> None:
+    """Add the gradient of the first layer's weights, from sparse inputs."""
+    layer = network.layers[0]
+    width = layer.n_outputs
+    for row in range(count):
+        grads = network.area(agent, layer.grads + row * width, width)
+        numbers, positions = network.input(agent, row), network.input_positions(agent, row, 1)
+        for entry in range(len(numbers)):
+            out = window(sums, positions[entry] * width, width)
+            network.products.scaled_row(out, out, window(numbers, entry, 1), grads)
+
+
+@rule
+def _adam(network: Network, agent: int, count: int, gradient: Span[float], rate: float) -> None:
     """Kingma and Ba (2015), algorithm 1, with both corrections taken out of the loop."""
     parameters, means, squares = (
         network.copy(agent, 0),
@@ -253,13 +328,47 @@ def _adam(network: Network, agent: int, gradient: Span[float], rate: float) -> N
     floor, tiny = rounded_like(means, _EPSILON * root), rounded_like(means, _NEGLIGIBLE)
     quick, slow = rounded_like(means, 1.0 - _BETA_1), rounded_like(means, 1.0 - _BETA_2)
     zero = rounded_like(means, 0.0)
-    for index in range(network.size):
+    if network.lazy:
+        _step_rows(network, agent, count, gradient, rounded_like(means, rate * root), floor)
+    elif len(network.last_steps):
+        n_rows = network.layers[0].n_inputs
+        for row in range(n_rows):
+            network.last_steps[agent * n_rows + row] = int(time)
+    for index in range(network.layers[0].biases if network.lazy else 0, network.size):
         grad = gradient[index]
         mean = means[index] + quick * (grad - means[index])
         square = squares[index] + slow * (grad * grad - squares[index])
         means[index] = mean if abs(mean) > tiny else zero
         squares[index] = square if square > tiny else zero
         parameters[index] -= step * mean / (np.sqrt(square) + floor)
+
+
+@rule
+def _step_rows(
+    network: Network, agent: int, count: int, gradient: Span[float], step: float, floor: float
+) -> None:
+    """Adam without momentum, for the rows of weights that a sparse batch used.
+
+    A row moves at once about as far as momentum would carry it over the following updates, and
+    its second moment catches up on the decay that it has missed.
+    """
+    layer, time = network.layers[0], network.updates[agent * COUNTER_STRIDE]
+    width, positions = layer.n_outputs, network.input_positions(agent, 0, count)
+    last_steps = window(network.last_steps, agent * layer.n_inputs, layer.n_inputs)
+    slow, tiny = rounded_like(gradient, 1.0 - _BETA_2), rounded_like(gradient, _NEGLIGIBLE)
+    for entry in range(len(positions)):
+        row = positions[entry]
+        missed, last_steps[row] = time - last_steps[row], time
+        if missed:
+            decay = rounded_like(gradient, math.exp(missed * math.log(_BETA_2)))
+            weights = window(network.copy(agent, 0), row * width, width)
+            squares = window(network.copy(agent, 2), row * width, width)
+            grads = window(gradient, row * width, width)
+            for index in range(width):
+                grad, grads[index] = grads[index], 0.0
+                square = decay * squares[index] + slow * grad * grad
+                squares[index] = square if square > tiny else tiny
+                weights[index] -= step * grad / (np.sqrt(square) + floor)
 
 
 @rule
@@ -306,11 +415,17 @@ def _activate(network: Network, values: Span[float]) -> None:
 
 
 @rule
-def _differentiate(network: Network, activations: Span[float], grads: Span[float]) -> None:
+def _differentiate(
+    network: Network, activations: Span[float], grads: Span[float]
+) -> tuple[float, float]:
+    """Carry gradients back through the activation, and return the sum of squares of each span."""
     zero, one = rounded_like(grads, 0.0), rounded_like(grads, 1.0)
-    if network.relu:
-        for index in range(len(grads)):
-            grads[index] *= one if activations[index] > zero else zero
-    else:
-        for index in range(len(grads)):
-            grads[index] *= one - activations[index] * activations[index]
+    squared_activations, squared_grads = zero, zero
+    for index in range(len(grads)):
+        value = activations[index]
+        slope = (one if value > zero else zero) if network.relu else one - value * value
+        grad = grads[index] * slope
+        grads[index] = grad
+        squared_activations = accumulate(squared_activations, value, value)
+        squared_grads = accumulate(squared_grads, grad, grad)
+    return float(squared_activations), float(squared_grads)

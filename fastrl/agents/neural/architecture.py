@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from fastrl._common import checks
 from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.jit.matmul import PANEL_SIZE, products
-from fastrl._core.neural.network import COUNTER_STRIDE, LAYER, Network, link
+from fastrl._core.neural.network import COUNTER_STRIDE, LAYER, N_ROUTINES, Network, link
 from fastrl.agents.memory import Block
 
 _RNG_WORDS = "rng_a", "rng_b", "rng_c", "rng_counter"
+# A rare category's row gets few lazy steps, too few to undo large random weights.
+_ONE_HOT_GAIN = 0.1
 
 
 def whole_lines(count: int) -> int:
@@ -62,11 +64,15 @@ class Architecture:
         return self._starts[-1]
 
     def blocks(self, n_agents: int) -> dict[str, Block]:
-        copies = 1 + 2 * (self.optimizer == "adam") + bool(self.target_sync)
-        return {
+        copies = 1 + 2 * (self.optimizer != "sgd") + bool(self.target_sync)
+        blocks = {
             self.name: Block((n_agents, copies, self.size), self.dtype),
             f"{self.name}_updates": Block((n_agents, COUNTER_STRIDE), np.int64, (0, 2**62)),
         }
+        if self.optimizer == "lazy_adam":
+            shape = n_agents, self.widths[0]
+            blocks[f"{self.name}_last_steps"] = Block(shape, np.int64, (0, 2**62))
+        return blocks
 
     def weights(self, memory: dict[str, Any]) -> list[NDArray[Any]]:
         """Return a live `[agent, input, output]` for each layer."""
@@ -76,7 +82,9 @@ class Architecture:
         """Return a live `[agent, output]` for each layer."""
         return self._arrays(memory)[1::2]
 
-    def initialise(self, memory: dict[str, Any], agent_states: Any, agents: Any) -> None:
+    def initialise(
+        self, memory: dict[str, Any], agent_states: Any, agents: Any, one_hot: Any
+    ) -> None:
         """Draw weights from each agent's stream, with a variance that layers pass on unchanged."""
         fans = self.n_active, *self.widths[1:-1]
         gain = math.sqrt(2) if self.activation == "relu" else 1.0
@@ -90,15 +98,21 @@ class Architecture:
             for weights, fan, scale in zip(layers, fans, gains, strict=True):
                 reach = scale * math.sqrt(3 / fan)
                 weights[agent_index] = generator.uniform(-reach, reach, weights.shape[1:])
+            if self.optimizer == "lazy_adam":
+                layers[0][agent_index, one_hot] *= _ONE_HOT_GAIN
             for word, value in zip(_RNG_WORDS, bits.state["state"]["state"], strict=True):
                 agent[word] = value
 
-    def build(self, memory: dict[str, Any], rows: int, learns: bool) -> Network:
-        """Return the network over an agent's memory, with a new workspace for so many rows."""
+    def build(self, memory: dict[str, Any], rows: int, learns: bool, n_entries: int = 0) -> Network:
+        """Return the network over an agent's memory, with a new workspace for so many rows.
+
+        With `n_entries`, its inputs are sparse.
+        """
         parameters = memory[self.name]
         n_agents, n_copies, size = parameters.shape
         n_layers = len(self.widths) - 1
-        areas = [*self.widths, *(width * learns for width in self.widths[1:])]
+        n_inputs = n_entries or self.widths[0]
+        areas = [n_inputs, *self.widths[1:], *(width * learns for width in self.widths[1:])]
         first = PANEL_SIZE + size * learns
         # The spare line keeps layers of equal width from falling on the same sets of the cache.
         lengths = (whole_lines(rows * width) + 16 for width in areas)
@@ -121,16 +135,21 @@ class Architecture:
             layers=layers,
             parameters=parameters,
             updates=memory[f"{self.name}_updates"],
+            last_steps=memory.get(f"{self.name}_last_steps", np.zeros(0, np.int64)),
+            positions=aligned_zeros((n_agents, whole_lines(rows * n_entries)), np.int32),
             work=aligned_zeros((n_agents, work_size), self.dtype),
             constants=constants,
-            routines=np.zeros(3, np.int64),
+            routines=np.zeros(N_ROUTINES, np.int64),
             size=size,
             n_copies=n_copies,
             work_size=work_size,
-            n_inputs=self.widths[0],
+            positions_size=whole_lines(rows * n_entries),
+            n_inputs=n_inputs,
             n_outputs=self.widths[-1] - self.dueling,
             relu=int(self.activation == "relu"),
-            adam=int(self.optimizer == "adam"),
+            sparse=int(n_entries > 0),
+            adam=int(self.optimizer != "sgd"),
+            lazy=int(self.optimizer == "lazy_adam" and n_entries > 0),
             target_sync=self.target_sync or 0,
             dueling=int(self.dueling),
             precise=self.dtype == "float64",
@@ -153,3 +172,16 @@ class Architecture:
             own[:, start : start + math.prod(shape)].reshape(len(own), *shape)
             for start, shape in zip(self._starts, self._shapes, strict=False)
         ]
+
+
+def sparse_view(network: Network, rows: int) -> Network:
+    """Return a dense network, workspace and all, as one that takes a few entries in each row."""
+    n_entries = min(network.n_inputs // 32, 8)
+    positions = aligned_zeros((len(network.work), whole_lines(rows * n_entries)), np.int32)
+    return replace(
+        network,
+        sparse=1,
+        n_inputs=n_entries,
+        positions=positions,
+        positions_size=positions.shape[1],
+    )

@@ -28,7 +28,7 @@ from fastrl.spaces.network_inputs import InputLayout
 from fastrl.spaces.space import Space
 
 Activation = Literal["tanh", "relu"]
-Optimizer = Literal["adam", "sgd"]
+Optimizer = Literal["adam", "lazy_adam", "sgd"]
 Rate = ArrayLike | Schedule
 
 
@@ -53,7 +53,11 @@ class NeuralAgent(Agent):
         doc="The step size of the network of action values.",
     )
     optimizer: Option[Optimizer] = Option(
-        default="adam", allowed=OneOf("adam", "sgd"), doc="How a gradient becomes a step."
+        default="adam",
+        allowed=OneOf("adam", "lazy_adam", "sgd"),
+        doc="How a gradient becomes a step. Lazy Adam is Adam, except where observations have "
+        "Discrete parts: it then moves only the first layer's rows that a batch uses, so that a "
+        "step's cost does not grow with the number of states.",
     )
     target_sync: Option[int | None] = Option(
         default=None,
@@ -123,7 +127,7 @@ class NeuralAgent(Agent):
             blocks |= architecture.blocks(count)
         self._allocate(blocks | own_blocks | self._episode_blocks(count, self._layout))
         self._networks = {
-            name: architecture.build(self._memory, rows, learns=True)
+            name: architecture.build(self._memory, rows, True, self._layout.n_entries)
             for name, architecture in self._architectures.items()
         }
 
@@ -150,10 +154,10 @@ class NeuralAgent(Agent):
         )
         by_record = {each.record: self._options[name] for name, each in self._schedules().items()}
         size = self._options["batch_size"]
+        own.setdefault("critic", self._networks["critic"])
         return rule(
             **self._buffer_fields(memory, layout),
             experience=experience,
-            critic=self._networks["critic"],
             alpha=schedules.rule_for(by_record["alpha"]),
             exploration=schedules.rule_for(by_record.get("exploration")),
             batch=aligned_zeros((self._count, whole_lines(size)), np.int64),
@@ -163,7 +167,7 @@ class NeuralAgent(Agent):
         )
 
     def _greedy_by(self, name: str, layout: InputLayout) -> Learner:
-        network = self._architectures[name].build(self._memory, 1, learns=False)
+        network = self._architectures[name].build(self._memory, 1, False, layout.n_entries)
         fields = self._buffer_fields(self._memory_for(self._count, layout), layout)
         return GreedyOnNetwork(**fields, network=network)
 
@@ -172,7 +176,7 @@ class NeuralAgent(Agent):
         size = self._observations.batch_size(observation)
         numbers = self._layout.numbers(observation, 1 if size is None else size)
         rows = min(len(numbers), network_batch.ROWS)
-        network = self._architectures[name].build(self._memory, rows, learns=False)
+        network = self._architectures[name].build(self._memory, rows, False, self._layout.n_entries)
         out = np.empty((self._count, len(numbers), self._actions.size))
         network_batch.fill_outputs(self._inputs(self._layout), network, numbers, out)
         return out[:, 0] if size is None else out
@@ -192,8 +196,9 @@ class NeuralAgent(Agent):
             self._memory["moments"]["scale"][agents] = 1
         for name in self._schedules():
             self._install(name, agents)
+        one_hot = self._layout.one_hot()
         for architecture in self._architectures.values():
-            architecture.initialise(self._memory, self._agent_states, agents)
+            architecture.initialise(self._memory, self._agent_states, agents, one_hot)
 
     def _handle(self, learner: Any, agent_states: Any) -> Handle:
         handle = super()._handle(learner, agent_states)

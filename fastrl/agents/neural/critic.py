@@ -19,6 +19,7 @@ from fastrl._core.neural import learners
 from fastrl.agents import schedules
 from fastrl.agents.base import Backend
 from fastrl.agents.history import History
+from fastrl.agents.neural.architecture import sparse_view
 from fastrl.agents.neural.base import Activation, NeuralAgent, Optimizer, Rate
 from fastrl.agents.user_policy import GivenPolicy
 from fastrl.backends import select
@@ -221,9 +222,11 @@ class SarsaCritic(NeuralAgent):
     def _learner_of(self, given: GivenPolicy, layout: InputLayout, placement: Placement) -> Learner:
         memory = self._memory_for(placement.lanes or self._count, layout)
         policy, context, refused = given.fields
-        return self._assemble(
-            learners.SarsaOfPolicy, memory, layout, policy=policy, context=context, refused=refused
-        )
+        fields = {"policy": policy, "context": context, "refused": refused}
+        if layout.n_entries:
+            architecture, rows = self._architectures["critic"], 2 * self.batch_size
+            fields["critic"] = architecture.build(self._memory, rows, True, layout.n_entries)
+        return self._assemble(learners.SarsaOfPolicy, memory, layout, **fields)
 
     def _greedy_in(self, plan: select.RunPlan) -> Learner:
         return self._greedy_by("critic", self._layout_of(plan.env))
@@ -233,6 +236,7 @@ class SarsaCritic(NeuralAgent):
         self._connect_to(self, self._handle(learner, self._agent_states))
         updater = network_batch.Batches(
             network=learner.critic,
+            sparse=sparse_view(learner.critic, 2 * network_batch.ROWS),
             alpha=schedules.rule_for(self.learning_rate),
             agent_states=self._agent_states,
         )
