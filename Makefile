@@ -2,10 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find fastrl -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo quick test test-bounds test-installs lint docs pictures asv-quick compare
+.PHONY: prebuilt demo quick test test-bounds test-installs lint docs pictures asv-quick compare
 
-demo: .venv/.installed
+demo: prebuilt
 	$(BIN)/fastrl train Taxi-v4
+
+# The general code, which any edit to fastrl/_core puts out of use. It is quick if nothing changed.
+prebuilt: .venv/.installed
+	$(BIN)/python -m fastrl._prebuild
 
 # Each layer's main path against an independent answer, in under a minute with a warm cache.
 QUICK := tests/test_layers.py tests/test_packaging.py tests/test_reference.py \
@@ -17,7 +21,7 @@ QUICK := tests/test_layers.py tests/test_packaging.py tests/test_reference.py \
 quick: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal $(QUICK)
 
-test: .venv/.dev
+test: .venv/.dev prebuilt
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # The tests that index the most, again, with every access of the kernels checked.
@@ -42,12 +46,12 @@ docs: .venv/.dev
 pictures: .venv/.dev
 	$(BIN)/python docs/draw.py
 
-asv-quick: .venv/.dev
+asv-quick: .venv/.dev prebuilt
 	test -f ~/.asv-machine.json || $(BIN)/asv machine --yes
 	FASTRL_SMALL_BENCHMARKS=1 $(BIN)/asv run --python=same --quick --show-stderr
 
 # fastrl beside its rivals; ONLY=one_agent picks some.
-compare: .venv/.installed
+compare: prebuilt
 	$(BIN)/pip install --quiet --editable '.[rivals]'
 	$(BIN)/python -m benchmarks.compare $(ONLY)
 

@@ -83,13 +83,15 @@ class OnCpu:
         self._run = build_run(
             job, env, placement, group_size, group_size > 0 and not env.users_code
         )
-        self._advance = python_entry(advance, (self._run._numba_type_, *[int64] * 5))
+        self._code = python_entry(advance, (self._run._numba_type_, *[int64] * 5))
+        self._advance: Callable[..., int] = self._code
+        self._seconds = 0.0  # that the calling thread has spent in the loop
         self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
         if job.python_policy:
             self._advance = _with_generators(self._advance, job)
         self._stopped = threading.Event()
         may_prefetch = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
-        self._prefetch = PrefetchRunner(job, self._run) if may_prefetch else None
+        self._prefetch = PrefetchRunner(job, self._run, self._code) if may_prefetch else None
 
     def run_until(self, stop: int) -> None:
         queue = deque(self._blocks)
@@ -146,12 +148,23 @@ class OnCpu:
             pace.adapt(taken, seconds)
             if self._prefetch:
                 pace.steps = self._prefetch.record_speed(taken, seconds, pace.steps)
+        if worker == 0 and more:
+            self._plan_ahead(seconds)
         return more
+
+    def _plan_ahead(self, seconds: float) -> None:
+        """Tell the loop how long the rest of the job will take, at the speed so far."""
+        self._seconds += seconds
+        if self._seconds > CHUNK_SECONDS and (done := self._mean_clock() / self._job.total):
+            left = self._seconds * (1 / done - 1)
+            (self._prefetch or self._code).expect(left)
+
+    def _mean_clock(self) -> float:
+        return self._job.mean_clock(self._job.rollouts[:: 1 + len(self._job.rollouts) // 1000])
 
     def _report(self) -> None:
         if self._job.report:
-            sample = self._job.rollouts[:: 1 + len(self._job.rollouts) // 1000]
-            self._job.report(self._job.mean_clock(sample))
+            self._job.report(self._mean_clock())
 
 
 def _with_generators(advance_one: Callable[..., int], job: Job) -> Callable[..., int]:

@@ -24,7 +24,7 @@ cdef object Generator = np.random.Generator
 cdef Py_ssize_t MOST_ACTIONS = space.MOST_ACTIONS
 
 ctypedef int64_t (*rule_t)(void *, int64_t *, void **, uint8_t *, int64_t) noexcept nogil
-cdef dict addresses = {}
+cdef dict rules = {}
 
 cdef enum:
     MASK_BYTES = 16384
@@ -39,6 +39,23 @@ cdef struct Chunk:
     void *views[N_COLUMNS + 2]
     double buffers[N_COLUMNS][CHUNK]
     double olds[CHUNK]
+
+
+@cython.final
+@cython.internal
+cdef class Rule:
+    """A C function of `table_batch` and its first argument."""
+
+    cdef rule_t function
+    cdef void *layout_address
+    cdef object layout
+    cdef bint updating
+    cdef double seconds  # roughly, of work that the compiler has not yet been told of
+
+    cdef int renew(self) except -1:
+        cdef intptr_t address = table_batch.address(self.updating, self.layout, self.seconds)
+        self.function, self.seconds = <rule_t> address, 0
+        return 0
 
 
 @cython.final
@@ -206,21 +223,28 @@ cdef class Batch:
                 checks.require(name, array, (array >= 0) & (array <= 1), "between 0 and 1 inclusive")
         raise RuntimeError("the batch changed while it was being read")
 
-    cdef rule_t rule(self, bint updating, bint on_policy, int64_t words=0) except NULL:
+    cdef Rule rule(self, bint updating, bint on_policy, int64_t words=0):
         cdef bint masked = self.masks is not None
         cdef bint dense = self.table[3] == 1
         key = (self.n_actions << 6) + 32 * (words > 0) + (
             updating + 2 * on_policy + 4 * masked + 8 * self.single_precision + 16 * dense)
-        address = addresses.get(key)
-        if address is None:
-            address = addresses[key] = table_batch.address(
-                updating, on_policy, masked, self.single_precision, dense, self.n_actions, words)
-        return <rule_t> <intptr_t> address
+        cdef Rule rule = rules.get(key)
+        if rule is None:
+            rule = Rule()
+            rule.updating, rule.layout = updating, table_batch.layout_of(
+                on_policy, masked, self.single_precision, dense, self.n_actions, words)
+            rule.layout_address = <void *> <intptr_t> rule.layout.address
+            rule.renew()
+            rules[key] = rule
+        rule.seconds += self.count * 4e-9
+        if rule.seconds > 0.01:
+            rule.renew()
+        return rule
 
     cdef object update(self, str name, bint on_policy):
         cdef Chunk chunk
         cdef Py_ssize_t start = 0, count = min(self.count, self.chunk_size), applied
-        cdef rule_t rule = self.rule(True, on_policy)
+        cdef Rule rule = self.rule(True, on_policy)
         self.check(&chunk)
         cdef cnp.ndarray errors = cnp.PyArray_EMPTY(1, &self.count, cnp.NPY_FLOAT64, 0)
         cdef cnp.ndarray many_olds = np.empty(self.count) if self.count > CHUNK else None
@@ -230,7 +254,8 @@ cdef class Batch:
                 count = self.load(start, &chunk, False)
             chunk.views[<int> ERRORS] = <double *> errors.data + start
             chunk.views[<int> OLDS] = olds + start
-            applied = rule(NULL, self.table, chunk.views, self.masks_from(start, count), count)
+            applied = rule.function(
+                rule.layout_address, self.table, chunk.views, self.masks_from(start, count), count)
             if applied < count:
                 self.undo(olds, start + applied)
                 raise error_for(Fault.NOT_FINITE, f"{name}, at position {start + applied},")
@@ -258,7 +283,7 @@ cdef class Batch:
         # Where long rows come up many times, each is read once, and its best actions are cached.
         cdef bint caching = self.count >= 2 * self.table[1] and self.n_actions > 8
         cdef int64_t words = (self.n_actions + 63) // 64 if caching and self.masks is None else 0
-        cdef rule_t rule = self.rule(False, False, words)
+        cdef Rule rule = self.rule(False, False, words)
         cdef int64_t *buffer = <int64_t *> chunk.buffers[<int> ACTIONS]
         cdef bint direct = out.size == out.stride == 8
         self.check(&chunk)
@@ -275,7 +300,8 @@ cdef class Batch:
             if start:
                 count = self.load(start, &chunk, False)
             chunk.views[<int> ACTIONS] = <int64_t *> out.data + start if direct else buffer
-            index = rule(NULL, self.table, chunk.views, self.masks_from(start, count), count)
+            index = rule.function(
+                rule.layout_address, self.table, chunk.views, self.masks_from(start, count), count)
             if index < count:
                 self.refuse_nan(q, (<int64_t *> chunk.views[<int> STATES])[index], start + index)
             if not direct:

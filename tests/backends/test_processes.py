@@ -98,11 +98,12 @@ def test_the_cache_never_serves_old_code_and_is_not_needed(tmp_path):
 
     cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     with ThreadPoolExecutor(2) as pool:  # two first runs at once
-        assert list(pool.map(lambda _: value(**cache), "ab")) == [0.5, 0.5]
+        values = pool.map(lambda _: value(**cache, FASTRL_SPECIALISE="always"), "ab")
+        assert list(values) == [0.5, 0.5]
     assert list(tmp_path.glob("cache/*/*.nbc"))
     rule = package / "_core" / "td.py"
     rule.write_text(rule.read_text().replace("return reward +", "return 3 * reward +"))
-    assert value(**cache) == 1.5
+    assert value(**cache) == 1.5  # neither the cached code nor the prebuilt
 
     # Nowhere to write: a file stands where each cache folder would be, which binds even root.
     shutil.rmtree(package / "_core" / "__pycache__", ignore_errors=True)

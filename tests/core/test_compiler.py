@@ -107,9 +107,12 @@ def test_other_builds_go_when_long_unused_or_too_many(tmp_path, monkeypatch):
     build("h", "g").save(None, 0)
     assert left() == {*"abch", "python"}
     age("*.b.nbc", 1)
-    monkeypatch.setattr(cache, "_KEPT_BYTES", 2500)
+    monkeypatch.setattr(cache, "_KEPT_BYTES", 3500)
     build("h", "g").save(None, 0)
     assert left() == {*"ach", "python"}
+    for function in "ijklm":  # a build's own files are limited too
+        build("h", function).save(None, bytes(1000))
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 3500 + 1100
 
 
 @contextlib.contextmanager

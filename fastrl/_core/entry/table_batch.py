@@ -36,7 +36,7 @@ def apply(
 
 
 class Layout(Part):
-    """Says at compile time what a C function is given. Only its type matters."""
+    """Says what a C function is given. Its spans are there for their types alone."""
 
     like: Span[float]
     streams: Span[RandomStream]
@@ -158,18 +158,17 @@ def _update(layout: Layout, table_address: int, columns: int, mask: int, count: 
     return count
 
 
-def address(
-    updating: bool,
+def layout_of(
     on_policy: bool,
     masked: bool,
     single: bool,
     dense: bool,
     n_actions: int,
     words: int,
-) -> int:
-    """Return one of the C functions, for a table of `single` or double precision."""
+) -> Layout:
+    """Describe a table of `single` or double precision."""
     like = np.zeros(0, np.float32 if single else np.float64)
-    layout = Layout(
+    return Layout(
         like=like,
         streams=np.zeros(0, STREAM),
         masks=(MaskAtAddress if masked else Unmasked)(),
@@ -178,5 +177,9 @@ def address(
         dense=dense,
         words=words,
     )
+
+
+def address(updating: bool, layout: Layout, seconds: float) -> int:
+    """Return one of the C functions. See `function_address` for `seconds`."""
     signature = layout._numba_type_, *[types.int64] * 4
-    return function_address(_update if updating else _choose, signature)
+    return function_address(_update if updating else _choose, signature, seconds)

@@ -31,6 +31,9 @@ class Cache(FunctionCache):
         super().__init__(function)
         self._cache_file = CacheFile(Path(self.cache_path), self._impl.filename_base, build)
 
+    def has_file(self) -> bool:
+        return os.path.exists(self._cache_file.path)
+
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs only a later compilation
             super().save_overload(signature, result)
@@ -41,45 +44,44 @@ class CacheFile:
 
     def __init__(self, folder: Path, name: str, build: str) -> None:
         self._ending = f".{build[:16]}.nbc"
-        self._path = folder / f"{name}{self._ending}"
+        self.path = folder / f"{name}{self._ending}"
 
     def load(self, key: Any) -> Any:
         """Return what was saved, or None if it is not there whole."""
         try:
-            content = self._path.read_bytes()
+            content = self.path.read_bytes()
         except OSError:
             return None
         checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
         if checksum != self._checksum(payload):
             return None
         with contextlib.suppress(OSError):
-            os.utime(self._path)  # pruning goes by the last use
+            os.utime(self.path)  # pruning goes by the last use
         return pickle.loads(payload)
 
     def save(self, key: Any, data: Any) -> None:
         """Replace the file in one step, so that no reader sees a part of it."""
         self._prune()
-        payload, draft = dumps(data), Path(f"{self._path}.{uuid.uuid4().hex[:8]}")
+        payload, draft = dumps(data), Path(f"{self.path}.{uuid.uuid4().hex[:8]}")
         try:
             draft.write_bytes(self._checksum(payload) + payload)
-            draft.replace(self._path)
+            draft.replace(self.path)
         finally:
             draft.unlink(missing_ok=True)
 
     def _checksum(self, payload: bytes) -> bytes:
-        return hashlib.sha256(os.fsencode(self._path.name) + payload).digest()
+        return hashlib.sha256(os.fsencode(self.path.name) + payload).digest()
 
     def _prune(self) -> None:
-        """Delete the files of other builds that are long unused, or the least used of too many."""
-        others = []
-        for path in self._path.parent.glob(_OUR_FILES):
-            if not path.name.endswith(self._ending):
-                with contextlib.suppress(OSError):  # another process may be pruning too
-                    status = path.stat()
-                    others.append((time.time() - status.st_mtime, status.st_size, path))
+        """Delete other builds' files that are long unused, and the least used of too many."""
+        files = []
+        for path in self.path.parent.glob(_OUR_FILES):
+            with contextlib.suppress(OSError):  # another process may be pruning too
+                status, foreign = path.stat(), not path.name.endswith(self._ending)
+                files.append((foreign, time.time() - status.st_mtime, status.st_size, path))
         total = 0
-        for age, size, path in sorted(others):
+        for foreign, age, size, path in sorted(files):
             total += size
-            if age > _KEPT_SECONDS or total > _KEPT_BYTES:
+            if (foreign and age > _KEPT_SECONDS) or total > _KEPT_BYTES:
                 with contextlib.suppress(OSError):
                     path.unlink()

@@ -1,11 +1,12 @@
 """Calls through a pointer: to users' code, and to *routines*.
 
 A routine is a large function that is compiled once, where a rule is inlined into each caller.
-One copy of the network code then serves every shape, algorithm, env and interface.
+One copy of the network code then serves every shape, algorithm, env and interface. A routine is
+known by the address of a word that points to it, so that it can be replaced while it is in use.
 """
 
 import contextlib
-import functools
+import ctypes
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrl._core.jit.compiler import compiled, inner_address
+from fastrl._core.jit.compiler import inner_address, routine_cell
 from fastrl._core.jit.generator import as_current_record
 from fastrl._core.jit.spans import INT
 
@@ -23,24 +24,29 @@ from fastrl._core.jit.spans import INT
 def routine_address(result: Any) -> int:
     """Return the address that `call_routine` takes, for a function that Numba has compiled."""
     assert result.signature.return_type == types.float64
-    return inner_address(result)
+    cell = vars(result.library).setdefault("cell", ctypes.c_int64(inner_address(result)))
+    return ctypes.addressof(cell)
 
 
-@functools.cache
 def routine(function: Any, *signature: Any) -> int:
-    """Compile a function that returns a float, or load it from disk, and return its address."""
-    return routine_address(compiled(function, signature))
+    """Return the address that `call_routine` takes, for a function that returns a float."""
+    return routine_cell(function, signature)
 
 
 @intrinsic
 def call_routine(typing: Any, address: Any, arguments: Any) -> Any:
     """Call a routine with a tuple of exactly its argument types. Its exceptions pass through."""
     callee = types.float64(*map(types.unliteral, arguments))
-    return types.float64(types.int64, arguments), _call_emitter(callee, False)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function = builder.load(builder.inttoptr(values[0], INT.as_pointer()))
+        return _call_emitter(callee, False)(context, builder, signature, [function, values[1]])
+
+    return types.float64(types.int64, arguments), emit
 
 
 def pointer_caller(callee: Any, sets_record: bool = False) -> Any:
-    """Return a `call_routine` for functions of another signature.
+    """Return an intrinsic like `call_routine`, for the address of a function of this signature.
 
     With `sets_record`, the first argument is the thread's current record during the call.
     """

@@ -112,19 +112,25 @@ def revoke(part: Part, span: str) -> None:
 
 
 def layout(part: Part, locate: Callable[[Any], int], nested: Callable[[Any], Any]) -> list[int]:
-    """Return the 64-bit words of a part, given where each array lies and the words of its parts."""
-    words: list[int] = []
-    for name, const in part._fields.items():
+    """Return the 64-bit words of a part, given where each array lies and the words of its parts.
+
+    Its tag and its own fields come first. Specialised code knows the tag, the `Const` values and
+    where each inner part starts. They are written too, for general code to read.
+    """
+    kind = part._numba_type_
+    words, inner = [kind.tag], []
+    for name in part._fields:
         value = getattr(part, name)
         if isinstance(value, Part):
-            words += nested(value)
+            words.append(kind.fields[name][0])
+            inner += nested(value)
         elif isinstance(value, np.ndarray):
             words += locate(value), value.size
         elif isinstance(value, float):
             words.append(int(np.float64(value).view(np.int64)))
-        elif not const and value is not None:
-            words.append(value)
-    return words
+        elif value is not None:
+            words.append(int(value))
+    return words + inner
 
 
 def _kind(value: Any, const: bool) -> Any:
@@ -145,16 +151,31 @@ def _span_type(dtype: np.dtype[Any], constant: bool) -> SpanType:
 
 
 class PartType(types.Type):
+    """`fields` has each field's first word and type. `shape` names the class and its own fields'
+    types, whatever its `Const` values and inner parts, and `tag` is a number for that.
+    """
+
     def __init__(self, cls: type[Part], *kinds: Any) -> None:
-        self.cls = cls
+        self.cls, self.size = cls, 1
         self.fields: dict[str, tuple[int, Any]] = {}
-        self.size = 0
+        self.slots: dict[str, int] = {}  # the same words, but for an inner part its offset's
+        own = []
         for name, kind in zip(cls._fields, kinds, strict=True):
-            self.fields[name] = self.size, types.literal(kind) if isinstance(kind, int) else kind
+            self.slots[name] = self.size
+            self.size += 2 if isinstance(kind, SpanType) else kind != types.none
+            own.append(
+                "" if isinstance(kind, PartType | int) else str(getattr(kind, "dtype", kind))
+            )
+        for name, kind in zip(cls._fields, kinds, strict=True):
             if isinstance(kind, PartType):
-                self.size += kind.size
-            elif isinstance(kind, SpanType | types.Number):
-                self.size += 2 if isinstance(kind, SpanType) else 1
+                self.fields[name], self.size = (self.size, kind), self.size + kind.size
+            else:
+                literal = types.literal(kind) if isinstance(kind, int) else kind
+                self.fields[name] = self.slots[name], literal
+        spans = [isinstance(kind, SpanType) for kind in kinds]
+        shape = hashlib.sha256(f"{cls.__module__}.{cls.__qualname__}{own}{spans}".encode())
+        self.shape = f"{cls.__name__}_{shape.hexdigest()[:16]}"
+        self.tag = int(self.shape[-7:], 16)
         # Numba tells types, and the functions compiled for them, apart by name. The build's
         # digest keeps a user's cached function from running the rules of an older fastrl.
         ours = cls.__module__.startswith("fastrl._core.")
@@ -205,6 +226,13 @@ class _Attributes(AttributeTemplate):
 @lower_getattr_generic(PartType)
 def _attribute(context: Any, builder: Any, part: PartType, block: Any, name: str) -> Any:
     offset, kind = part.fields.get(name) or (0, context.typing_context.resolve_getattr(part, name))
+    if isinstance(kind, PartType | MethodType):
+        return builder.gep(block, [INT(8 * offset)])
+    return read_field(context, builder, block, offset, kind)
+
+
+def read_field(context: Any, builder: Any, block: Any, offset: int, kind: Any) -> Any:
+    """Emit the value of a field that is not a part."""
 
     def word(index: int, llvm_type: Any) -> Any:
         address = builder.gep(block, [INT(8 * (offset + index))])
@@ -212,8 +240,6 @@ def _attribute(context: Any, builder: Any, part: PartType, block: Any, name: str
         mark_invariant(builder, value)
         return value
 
-    if isinstance(kind, PartType | MethodType):
-        return builder.gep(block, [INT(8 * offset)])
     if isinstance(kind, SpanType):
         return pack(builder, word(0, cgutils.voidptr_t), word(1, INT))
     if isinstance(kind, types.IntegerLiteral):

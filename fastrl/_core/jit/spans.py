@@ -190,13 +190,16 @@ def address_of(typing: Any, span: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def _on_stack(typing: Any, like: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        block = ir.ArrayType(context.get_data_type(like.dtype), count.literal_value)
-        with builder.goto_entry_block():
-            data = builder.alloca(block)
+        item = context.get_data_type(like.dtype)
+        if isinstance(count, types.IntegerLiteral):
+            with builder.goto_entry_block():
+                data = builder.alloca(ir.ArrayType(item, count.literal_value))
+        else:  # general code reads a `Const` as it runs
+            data = builder.alloca(item, values[1])
         data.align = 16
-        return pack(builder, data, INT(count.literal_value))
+        return pack(builder, data, values[1])
 
-    if isinstance(count, types.IntegerLiteral):
+    if isinstance(count, types.Integer):
         return SpanType(like.dtype)(like, count), emit
 
 

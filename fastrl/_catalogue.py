@@ -1,0 +1,195 @@
+"""What is compiled when the package is built, as example programs.
+
+An example only has to ask for its code: compiled functions do nothing here, and return 0. Sizes and
+numbers do not matter. Each class of part must turn up once in each field that is to take it.
+"""
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import fastrl
+from fastrl._core.entry import table_batch
+from fastrl._core.jit import ahead, matmul, prebuilt
+from fastrl._core.jit.ahead import Family
+from fastrl.models import linear_solve
+
+TABULAR: list[Any] = [
+    cls
+    for cls in map(vars(fastrl).get, fastrl.__all__)
+    if isinstance(cls, type) and issubclass(cls, fastrl.TabularAgent) and hasattr(cls, "_rule")
+]
+TIMED: list[Any] = [0.1, fastrl.Linear(1, 0, steps=9), fastrl.Exponential(1, 0.5)]
+CONTROL = "CartPole-v1", "MountainCar-v0", "Acrobot-v1"
+
+
+def model(n_states: int, width: int, masked: bool = False, uneven: bool = False) -> fastrl.MDP:
+    """Return an MDP with two actions, `width` outcomes a pair, and unequal chances to start."""
+    shape = n_states, 2, width
+    chances = np.full(shape, 1 / width)
+    if uneven:
+        chances[1:] = np.arange(width) == 0
+    states = np.arange(math.prod(shape)).reshape(shape) % n_states
+    mask = np.arange(2 * n_states).reshape(-1, 2) > 0 if masked else None
+    start = np.arange(n_states) / math.comb(n_states, 2)
+    outcomes = chances, states, np.ones(shape), states == 1
+    return fastrl.MDP.from_outcomes(*outcomes, start=start, action_mask=mask, time_limit=9)
+
+
+def models(masked: bool) -> Iterator[fastrl.MDP]:
+    """Yield each layout of outcomes, both small and too large for the cache."""
+    for n_states, width in (9, 1), (9, 2), (30_000, 1), (9_000, 2):
+        yield model(n_states, width, masked)
+    for n_states in 3_000, 20_000:
+        yield model(n_states, 9, masked, uneven=True)
+
+
+def play(agent: Any, env: Any) -> None:
+    agent.learn(env, steps=1)
+    agent.evaluate(env, 1, max_steps=1)
+
+
+def step(agent: Any, env: Any, masks: bool = True) -> None:
+    observation = env.observation_space.sample()
+    for mask in (None, np.ones(env.action_space.n, bool))[: 1 + masks]:
+        agent.predict(observation, mask)
+        agent.act(observation, mask)
+        agent.observe(observation, 0, False, False, mask)
+    agent._entries.interrupt(0)
+
+
+def tabular_agents(env: Any, counting: bool = True, **options: Any) -> Iterator[Any]:
+    """Yield every algorithm with every schedule and way of exploring."""
+    alphas = [*TIMED, fastrl.Visits(), fastrl.Settling()][: 5 if counting else 3]
+    for cls, way, (index, alpha) in itertools.product(
+        TABULAR, ("epsilon", "temperature"), enumerate(alphas)
+    ):
+        # It acts on float64 means, so its greedy policy cannot share code with those of float32.
+        if cls is fastrl.DoubleQLearning and options.get("dtype") == "float32":
+            continue
+        with contextlib.suppress(ValueError):  # the algorithm does not take these features
+            yield cls.for_env(env, alpha=alpha, **{way: alphas[index % 4]}, **options)
+
+
+def tables(dtype: str) -> None:
+    for masked in False, True:
+        small, *others = models(masked)
+        for agent in tabular_agents(small, dtype=dtype):
+            play(agent, small)
+            step(agent, small)
+        for env in (*others, gym.make("Blackjack-v1")):
+            play(fastrl.QLearning.for_env(env, dtype=dtype), env)
+
+
+def features() -> None:
+    for name in CONTROL[::-1]:
+        env = gym.make(name)
+        bins, tiles = fastrl.Bins(2, low=-1, high=1), fastrl.Tiles(2, 2, low=-1, high=1)
+        play(fastrl.QLearning.for_env(env, features=bins), env)
+    for agent in *tabular_agents(env, features=bins), *tabular_agents(env, False, features=tiles):
+        play(agent, env)
+        step(agent, env, masks=False)
+        agent.encode(np.zeros(4))
+
+
+def quick_loops() -> None:
+    for cls, env in itertools.product((fastrl.QLearning, fastrl.Sarsa), list(models(False))[:4]):
+        for alpha, epsilon in zip((*TIMED[:2], fastrl.Settling()), TIMED, strict=True):
+            for n_agents in None, 8:
+                agent = cls.for_env(env, alpha=alpha, epsilon=epsilon, n_agents=n_agents)
+                agent.learn(env, steps=1, threads=1)
+
+
+def batches() -> None:
+    for updating, masked, single in itertools.product((False, True), repeat=3):
+        table_batch.address(updating, table_batch.layout_of(False, masked, single, True, 2, 0), 0)
+
+
+def neural_agents(env: Any) -> Iterator[Any]:
+    for rate in TIMED:
+        yield fastrl.DQN.for_env(env, learning_rate=rate, epsilon=rate, buffer_size=9)
+        yield fastrl.ActorCritic.for_env(
+            env, learning_rate=rate, actor_learning_rate=rate, entropy=rate
+        )
+
+
+def neural(envs: Callable[[], list[Any]], masks: bool) -> None:
+    for env in envs():
+        for agent in neural_agents(env):
+            play(agent, env)
+            step(agent, env, masks)
+            agent.action_values(env.observation_space.sample())
+
+
+def networks() -> None:
+    matmul.products.cache_clear()
+    list(neural_agents(model(9, 1)))
+
+
+def planners() -> None:
+    lake = fastrl.MDP.from_env(gym.make("FrozenLake-v1", desc=["S" + "F" * 3000 + "G"]))
+    for gamma in 0.99999, 1:
+        fastrl.value_iteration(lake, gamma)
+    linear_solve._factorised(linear_solve.empty_chain(1, 0), np.zeros(1))
+    for env in models(False):
+        agent = fastrl.QLearning.for_env(env)
+        agent.learn(env, steps=1)
+        with contextlib.suppress(TypeError):  # a step that returns 0 cannot be unpacked
+            agent.learn(env, steps=1, backend="python")
+
+
+def among(*names: str) -> Callable[[str], bool]:
+    return lambda name: name.startswith(tuple(f"fastrl._core.{each}" for each in names))
+
+
+_PLANNING = among("planning", "krylov", "envs.alias", "envs.user", "entry.handle._record")
+_NETWORKS = among("jit.matmul", "neural.network")
+
+
+def agents(name: str, examples: Callable[[], None], patience: float = 2.5) -> Family:
+    """Return a family whose loops and handles all take any of its learners."""
+    return Family(
+        name,
+        examples,
+        lambda name: not (_PLANNING(name) or _NETWORKS(name)),
+        fixed={"env", "observations"},
+        shared={"learner", "seen"},
+        patience=patience,
+    )
+
+
+# The first runs kernels. After it the slowest come first, so that the workers finish together.
+FAMILIES = {
+    family.name: family
+    for family in [
+        Family("planners", planners, _PLANNING, runs_kernels=True, patience=math.inf),
+        agents("tables", partial(tables, "float64")),
+        agents("tables32", partial(tables, "float32")),
+        agents("features", features),
+        Family(
+            "quick_loops",
+            quick_loops,
+            among("loop"),
+            fixed={"learner", "table", "group_size", "on_copies", "cells_per_value"},
+            narrow=True,
+            patience=4,
+        ),
+        agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), 30),
+        agents("neural_finite", partial(neural, lambda: list(models(False))[:2], False), 30),
+        Family("networks", networks, _NETWORKS, patience=30),
+        Family("batches", batches, among("entry"), fixed={"masks"}, narrow=True),
+    ]
+}
+
+
+def build(name: str) -> None:
+    start = time.process_time()
+    ahead.build(FAMILIES[name], prebuilt.folder())
+    print(f"prebuilt {name} in {time.process_time() - start:.1f} s", flush=True)
