@@ -35,6 +35,7 @@ from fastrl.models.planning import (
     policy_iteration,
     value_iteration,
 )
+from fastrl.recording.env import RecordedEnv, compile
 from fastrl.spaces.features import Bins, Tiles
 
 __version__ = "0.1.0"
@@ -58,6 +59,7 @@ __all__ = [
     "Outcomes",
     "QLambda",
     "QLearning",
+    "RecordedEnv",
     "Sarsa",
     "SarsaCritic",
     "SarsaLambda",
@@ -69,6 +71,7 @@ __all__ = [
     "Tiles",
     "Visits",
     "best_return",
+    "compile",
     "epsilon_greedy",
     "evaluate_policy",
     "get_include",

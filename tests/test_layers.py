@@ -18,6 +18,7 @@ LAYERS = [
     "models",
     "envs",
     "embedding",
+    "recording",
     "backends",
     "agents",
     "experiments",

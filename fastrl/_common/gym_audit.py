@@ -26,6 +26,8 @@ _RECORDING = {
     "gymnasium.wrappers.rendering.RecordVideo",
     "gymnasium.wrappers.rendering.RenderCollection",
 }
+# While an env is recorded, this takes the place of some globals, for that env alone.
+_THREAD_SWITCH = "fastrl.recording._trace.ThreadSwitch"
 _DRAWN_ON_REQUEST = (None, "ansi", "rgb_array")
 _ENTRY_POINTS = frozenset({"step", "reset", "__getattr__", "__getattribute__", "__setattr__"})
 _SIDE_EFFECTS_ONLY = frozenset({"render", "logger"})
@@ -181,6 +183,8 @@ class _Audit:
     def _visit_globals(self, namespace: dict[str, Any], names: list[str]) -> None:
         for name in names:
             value = namespace.get(name)
+            if class_path(type(value)) == _THREAD_SWITCH:
+                value = value._original  # type: ignore[union-attr]
             first = self._first_visit(namespace, namespace, name)
             if isinstance(value, ModuleType):
                 # As in `utils.maybe_parse_reset_bounds`; the package itself would lead everywhere.

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(shown: bool, total: int, clock: str) -> Iterator[Callable[[float], None] | None]:
+def progress_bar(
+    shown: bool, total: int | None, clock: str
+) -> Iterator[Callable[[float], None] | None]:
     """Give a function that is told how far a run has come, or None if nothing is `shown`."""
     if not shown:
         yield None

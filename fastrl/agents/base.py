@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl._common import checks
+from fastrl._common.gym_audit import NotCompilable
 from fastrl._common.progress import progress_bar
 from fastrl._core.entry.handle import Handle
 from fastrl._core.learner import Learner
@@ -25,6 +26,7 @@ from fastrl.backends.env_pool import EnvPool
 from fastrl.backends.job import NO_LIMIT, Job, Length, Placement, length_of
 from fastrl.embedding._arguments import chosen
 from fastrl.envs.compile import spaces_of, time_limit_of
+from fastrl.recording.errors import Outdated
 
 Options = ParamSpec("Options")
 Made = TypeVar("Made")
@@ -108,7 +110,8 @@ class Agent(AgentMemory):
             episodes: The episodes that each agent finishes, in place of `steps`.
             points: The length of the history: by default 100 for `steps`, else one an episode.
             backend: "auto" compiles the env if that is provably the same problem, and otherwise
-                steps it, as "python" always does. "compiled" and "cuda" never step it in Python.
+                steps it, as "python" always does. "compiled" records such an env for this call, as
+                `fastrl.compile` does. "cuda" is for tabular agents on tables of outcomes.
             threads: For a population; by default, the cores that this process may use.
             progress: Show a progress bar if the run lasts.
             callback: Called with the agent and the history so far at the end of each point.
@@ -277,11 +280,16 @@ class Agent(AgentMemory):
         threads: int | None,
     ) -> Job:
         """Play greedily, and return the finished job."""
-        job = self._job(agent_states, lambda _: self._greedy_in(plan), length, envs, threads)
-        job.time_limit, job.evaluating = time_limit, True
-        with contextlib.closing(plan.runner(job)) as runner:
-            runner.run_until(length.total)
-        return job
+        before = agent_states.copy() if plan.recorders else None
+        while True:
+            job = self._job(agent_states, lambda _: self._greedy_in(plan), length, envs, threads)
+            job.time_limit, job.evaluating, job.may_restart = time_limit, True, True
+            try:
+                with contextlib.closing(plan.runner(job)) as runner:
+                    runner.run_until(length.total)
+                return job
+            except Outdated:
+                agent_states[...] = before
 
     def _learn(
         self,
@@ -304,20 +312,36 @@ class Agent(AgentMemory):
             )
 
         with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
-            job = self._job(self._agent_states, learner, length, envs, threads)
-            job.report, job.prefetcher = report, self._prefetcher(plan)
-            job.in_order, job.python_policy = self._shares_table, python_policy
-            job.seen_masks = self._seen_masks()
-            with contextlib.closing(plan.runner(job)) as runner:
-                self._learning_in(plan)
-                for point in range(length.points if callback is None else 1, length.points + 1):
-                    runner.run_until(int(job.stats.edges[point - 1]))
-                    history = self._history(job, point, plan)
-                    answer = None if callback is None else callback(self, history)
-                    if answer is True or answer is np.True_:
-                        break
-            if report:
-                report(job.stats.edges[point - 1])
+            # A recording can prove wrong midway, and the run then starts over on a better one.
+            undo = saving.undoer(self) if plan.recorders else None
+            while True:
+                job = self._job(self._agent_states, learner, length, envs, threads)
+                job.report, job.prefetcher = report, self._prefetcher(plan)
+                job.in_order, job.python_policy = self._shares_table, python_policy
+                job.seen_masks, job.may_restart = self._seen_masks(), undo is not None
+                try:
+                    return self._run_points(job, plan, callback)
+                except NotCompilable as error:
+                    if undo is None or not job.may_restart:
+                        raise
+                    undo()
+                    if not isinstance(error, Outdated):
+                        raise
+
+    def _run_points(
+        self, job: Job, plan: select.RunPlan, callback: Callable[[Self, History], object] | None
+    ) -> History:
+        with contextlib.closing(plan.runner(job)) as runner:
+            self._learning_in(plan)
+            for point in range(job.length.points if callback is None else 1, job.length.points + 1):
+                runner.run_until(int(job.stats.edges[point - 1]))
+                job.may_restart = False  # what a callback does cannot be undone
+                history = self._history(job, point, plan)
+                answer = None if callback is None else callback(self, history)
+                if answer is True or answer is np.True_:
+                    break
+        if job.report:
+            job.report(job.stats.edges[point - 1])
         return history
 
     def _job(

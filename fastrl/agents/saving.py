@@ -1,6 +1,8 @@
 """An agent as a header and arrays, for files and for pickling. See docs/file-format.md."""
 
+import functools
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from fastrl.agents.base import Agent
 
 KIND, VERSION = "fastrl agent", 1
+LARGEST_UNDO = 2**28  # bytes
 CLASSES: dict[str, Any] = {}  # the only ones that a file can name
 
 # The fields of an agent's state that are saved, and their names in the file format.
@@ -101,6 +104,14 @@ def fill(agent: "Agent", arrays: dict[str, Any]) -> None:
     for field, key in _SAVED_FIELDS.items():
         _fill(field, agent._agent_states[field], arrays[key], bounds.get(field))
     agent._take_extra_arrays(arrays)
+
+
+def undoer(agent: "Agent") -> Callable[[], None] | None:
+    """Return a function that puts an agent back as it is now, or None if it is too large to copy."""
+    arrays = rows(agent) | agent._extra_arrays()
+    if sum(array.nbytes for array in arrays.values()) > LARGEST_UNDO:
+        return None
+    return functools.partial(fill, agent, {name: array.copy() for name, array in arrays.items()})
 
 
 def _fill(name: str, target: Any, source: Any, bounds: tuple[float, float] | None) -> None:

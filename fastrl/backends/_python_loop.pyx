@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t, intptr_t, uint8_t
 
 from fastrl.embedding._arguments cimport flags_of, masks_of, rewards_of
 from fastrl.embedding._entries cimport Entries
+from fastrl.embedding._results cimport from_reset, from_step, list_hint, mask_given
 from fastrl.embedding._scalars cimport mask_row, read_flag, read_reward
 from fastrl.embedding._stepper cimport Decoder
 from fastrl.spaces._reader cimport Reader
@@ -74,33 +75,6 @@ cdef class EnvLoop:
             self.next_report = monotonic() + REPORT_SECONDS
         return 0
 
-    cdef object mask_in(self, info):
-        try:
-            return info["action_mask"]
-        except (KeyError, TypeError):
-            message = 'use_action_mask is on, but the env gave no info["action_mask"]'
-            raise ValueError(message + _list_hint(info)) from None
-
-
-cdef str _list_hint(info):
-    return ": its info must be a dict, so drop DictInfoToList" if type(info) is list else ""
-
-
-cdef tuple _returned(result, Py_ssize_t size, call, form):
-    if type(result) is tuple and len(<tuple> result) == size:
-        return <tuple> result
-    if isinstance(result, (tuple, list)) and len(result) == size:
-        return tuple(result)
-    raise TypeError(f"env.{call} must return {form}, got {result!r:.200}")
-
-
-cdef inline tuple _from_reset(result):
-    return _returned(result, 2, "reset", "(observation, info)")
-
-
-cdef inline tuple _from_step(result):
-    return _returned(result, 5, "step", "(observation, reward, terminated, truncated, info)")
-
 
 @cython.final
 cdef class EnvState:
@@ -131,11 +105,11 @@ cdef class SingleEnvLoop(EnvLoop):
         step, reset = env_state.env.step, env_state.env.reset
         while self.clocks[agent] < stop:
             if env_state.age == 0:
-                result = _from_reset(reset() if env_state.seed is None else reset(seed=env_state.seed))
+                result = from_reset(reset() if env_state.seed is None else reset(seed=env_state.seed))
                 self.read_observation(env_state, result[0], result[1])
                 env_state.seed = None
             action = self.entries.act(agent, env_state.row, vector, mask_row(env_state.mask, 0))
-            result = _from_step(step(self.decoder.decode(action)))
+            result = from_step(step(self.decoder.decode(action)))
             reward, terminated = read_reward(result[1]), read_flag("terminated", result[2])
             truncated = read_flag("truncated", result[3])
             self.read_observation(env_state, result[0], result[4])
@@ -156,7 +130,7 @@ cdef class SingleEnvLoop(EnvLoop):
     cdef inline int read_observation(self, EnvState env_state, observation, info) except -1:
         env_state.row = self.reader.read(observation, <double *> env_state.vector.data)
         if self.masked:
-            env_state.mask = self.entries.read_mask(self.mask_in(info))
+            env_state.mask = self.entries.read_mask(mask_given(env_state.env, info))
         return 0
 
 
@@ -202,7 +176,7 @@ cdef class VectorEnvLoop(EnvLoop):
 
     cdef new_round(self, result):
         cdef Py_ssize_t lane
-        observations, info = _from_reset(result)
+        observations, info = from_reset(result)
         self.read_observation(observations, info)
         for lane in range(self.lanes):
             wanted = not (self.in_rounds and self.lone) or lane < self.total - self.clocks[0]
@@ -215,7 +189,7 @@ cdef class VectorEnvLoop(EnvLoop):
     cdef object masks_in(self, info):
         if not self.masked:
             return None
-        masks = self.mask_in(info)
+        masks = mask_given(None, info)
         if type(masks) is np.ndarray and masks.dtype == object and masks.ndim == 1:
             # Gymnasium does not stack lists, and has None for each sub-env that gave no info.
             blank = [False] * self.entries.n_actions
@@ -272,7 +246,7 @@ cdef class VectorEnvLoop(EnvLoop):
             elif self.masked:
                 actions[lane] = self.masks[lane].argmax()
 
-        result = _from_step(self.env.step(self.decoder.decode_batch(actions)))
+        result = from_step(self.env.step(self.decoder.decode_batch(actions)))
         rewards, ended = rewards_of(result[1], self.lanes), flags_of("terminated", result[2], self.lanes)
         stopped = flags_of("truncated", result[3], self.lanes)
         self.read_observation(result[0], result[4])
@@ -317,7 +291,7 @@ cdef class VectorEnvLoop(EnvLoop):
             self.new_round(self.env.reset())
         elif self.autoreset == "Disabled" and (finished := ended | stopped).any():
             masks = self.masks
-            observations, info = _from_reset(self.env.reset(options={"reset_mask": finished}))
+            observations, info = from_reset(self.env.reset(options={"reset_mask": finished}))
             self.read_observation(observations, info)
             if self.masked:  # the info of a partial reset is blank for the other sub-envs
                 self.masks[~finished] = masks[~finished]
@@ -325,7 +299,7 @@ cdef class VectorEnvLoop(EnvLoop):
     cdef tuple before_autoreset(self, info):
         """Return the rows, vectors and masks that the step really led to."""
         if not (isinstance(info, dict) and "final_obs" in info):
-            raise ValueError(f'an episode ended, but the env gave no info["final_obs"]{_list_hint(info)}')
+            raise ValueError(f'an episode ended, but the env gave no info["final_obs"]{list_hint(info)}')
         rows, vectors, masks = self.rows.copy(), self.vectors.copy(), self.masks
         finished = info["_final_obs"]
         for lane in np.flatnonzero(finished):

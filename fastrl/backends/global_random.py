@@ -21,13 +21,18 @@ from fastrl.envs.copies import layers_of
 
 # The legacy generator, so that an env's own `np.random.seed(n)` means what it always does.
 _TWISTER = np.random.MT19937(0)
+_LOW_BITS = np.uint64(2**63 - 1)
 _TWISTER_BYTES = 625 * 4  # its words, and its position among them
 
 
 def key_of(agent: Any) -> int:
     """Read 63 bits off an agent's stream, without moving the stream on."""
-    bits = int(agent["rng_a"] ^ agent["rng_c"] ^ agent["rng_counter"] >> 1)
-    return (bits + int(agent["steps"])) % 2**63  # a critic never draws from its stream
+    return int(keys_of(agent))
+
+
+def keys_of(agents: Any) -> Any:
+    bits = (agents["rng_a"] ^ agents["rng_c"] ^ agents["rng_counter"] >> 1) & _LOW_BITS
+    return bits + agents["steps"].astype(np.uint64) & _LOW_BITS  # a critic never draws
 
 
 def seed_for(key: int, purpose: str, count: int = 1) -> int:

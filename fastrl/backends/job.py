@@ -69,6 +69,7 @@ class Job:
     python_policy: bool = False  # which may draw from the global generators, in any env
     prefetcher: Learner | None = None  # see `_core.tabular.prefetch`
     seen_masks: MaskMemory = field(default_factory=MaskMemory)
+    may_restart: bool = False  # the caller can undo the job, and run it again
     threads: int = 1
     unpaged: int = 0  # bytes that the agents have allocated, and not yet written to
     report: Callable[[float], None] | None = None  # is told the agents' mean clock

@@ -11,11 +11,13 @@ from fastrl.backends.cpu import OnCpu
 from fastrl.backends.cuda.runner import OnGpu
 from fastrl.backends.job import Job, Runner
 from fastrl.backends.python import OnSingleEnvs, OnVectorEnv
+from fastrl.backends.recorded import OnRecording, native_form
 from fastrl.envs.as_gym_env import AsGymEnv
 from fastrl.envs.compile import compile_env, spaces_of
 from fastrl.envs.native import NativeEnv
 from fastrl.envs.user import CompiledEnv
 from fastrl.models.mdp import MDP
+from fastrl.recording.env import Recorders, recorded_in
 from fastrl.spaces.space import Space
 
 BACKENDS = "auto", "compiled", "python", "cuda"
@@ -31,6 +33,7 @@ class RunPlan(NamedTuple):
     backend: str
     reason: str | None
     compiled: NativeEnv | None
+    recorders: Recorders | None = None
 
     def runner(self, job: Job) -> Runner:
         if self.compiled is None or self.backend == "python":
@@ -38,11 +41,13 @@ class RunPlan(NamedTuple):
             return kind(job, *self.in_python())
         if self.backend == "cuda":
             return OnGpu(job, self.compiled)
+        if self.recorders:
+            return OnRecording(job, self.compiled, self.recorders, self.observations)
         return OnCpu(job, self.compiled)
 
     def in_python(self) -> tuple[Any, Space, Space, bool]:
         """Return something to step, its two spaces, and whether its masks are to be obeyed."""
-        if self.compiled is None:
+        if self.compiled is None or self.recorders:
             return self.env, self.observations, self.actions, self.use_action_mask
         observations = self.observations
         if not observations.as_vector:
@@ -59,22 +64,41 @@ def choose(
     given = spaces_of(env)
     observations = _fitted(env, given[0], observations)
     actions = _fitted(env, given[1], actions)
-    compiled, reason = None, None
+    compiled, reason, recorders = None, None, None
     is_ours = isinstance(env, MDP | CompiledEnv)
     if backend == "python":
         reason = 'backend="python" was asked for'
         compiled = compile_env(env, use_action_mask) if is_ours else None
+    elif recorded := recorded_in(env):
+        if backend == "cuda":
+            raise NotCompilable(
+                'backend="cuda" cannot run a recorded env: give it MDP.from_env(env)'
+            )
+        recorders, time_limit = recorded
+        compiled = native_form(observations, use_action_mask, time_limit)
     else:
         try:
             compiled = compile_env(env, use_action_mask)
             if compiled.gives_vectors != observations.as_vector:
                 raise NotCompilable("the agent reads a finite space as a vector of numbers")
         except NotCompilable as error:
-            if backend != "auto":
+            can_record = not (is_ours or isinstance(env, VectorEnv))
+            if backend == "compiled" and can_record:
+                recorders = Recorders(env)
+                compiled = native_form(observations, use_action_mask, recorders.time_limit)
+            elif backend != "auto":
                 raise NotCompilable(f'backend="{backend}" cannot run this env: {error}') from None
-            backend, reason, compiled = "python", str(error), compiled if is_ours else None
+            else:
+                advice = "; fastrl.compile(env) would record it" if can_record else ""
+                backend, reason, compiled = (
+                    "python",
+                    f"{error}{advice}",
+                    compiled if is_ours else None,
+                )
     backend = "compiled" if backend == "auto" else backend
-    return RunPlan(env, observations, actions, use_action_mask, backend, reason, compiled)
+    return RunPlan(
+        env, observations, actions, use_action_mask, backend, reason, compiled, recorders
+    )
 
 
 def thread_count(threads: Any) -> int:

@@ -6,7 +6,7 @@ from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_Se
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, intptr_t, uint8_t
 
-from fastrl.embedding._scalars cimport is_flag_type
+from fastrl.embedding._results cimport one_mask
 from fastrl.capsule cimport (
     FASTRL_BAD_REWARD,
     FASTRL_BAD_STATE,
@@ -69,12 +69,7 @@ cdef class Entries:
             raise error_for(fault, self.name)
 
     cdef object read_mask(self, mask):
-        """Return one state's mask as a dense array of bytes."""
-        if not (is_flag_type(mask) and cnp.PyArray_IS_C_CONTIGUOUS(mask)):
-            mask = np.asarray(checks.flags("mask", mask), order="C")
-        if cnp.PyArray_NDIM(mask) != 1 or cnp.PyArray_DIM(mask, 0) != self.n_actions:
-            raise ValueError(f"mask must have shape ({self.n_actions},), got {mask.shape}")
-        return mask
+        return one_mask(mask, self.n_actions)
 
     def capsule(self):
         """Return a capsule that holds a `fastrl_agent`, and keeps all it points to alive."""

@@ -17,12 +17,15 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from fastrl.envs.user import CompiledEnv
 from fastrl.models.mdp import MDP
+
+Substitute = Callable[[Any], Any]
 
 _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -37,10 +40,11 @@ def fresh_copy(env: Any) -> Any:
     return maker_of(env)()
 
 
-def maker_of(env: Any) -> Callable[[], Any]:
+def maker_of(env: Any, substitute: Substitute | None = None) -> Callable[[], Any]:
     """Return a function that makes envs, each as `env` is now, or as a factory makes them.
 
-    An `MDP` or `CompiledEnv` keeps nothing from a run, so it stands for its own copies.
+    An `MDP` or `CompiledEnv` keeps nothing from a run, so it stands for its own copies. Where
+    `substitute` gives something for a part of the env, every copy has that in the part's place.
 
     Raises:
         TypeError: If the env cannot be copied faithfully.
@@ -50,9 +54,10 @@ def maker_of(env: Any) -> Callable[[], Any]:
     if isinstance(env, MDP | CompiledEnv):
         return lambda: env
     try:
-        pickler = _Pickler(env, {})
+        kind = functools.partial(_Substituting, substitute) if substitute else _Pickler
+        pickler = kind(env, {})
         if inside := pickler.reached_indirectly():
-            pickler = _Pickler(env, inside)
+            pickler = kind(env, inside)
     except Exception as error:
         raise _refusal(env, error) from error
     data, shared = pickler.file.getvalue(), pickler.shared
@@ -64,6 +69,12 @@ def maker_of(env: Any) -> Callable[[], Any]:
             raise _refusal(env, error) from error
 
     return load
+
+
+def pickled(env: Any) -> bytes:
+    """Return an env as it is now, in a pickle that another process can load."""
+    _CloudPickler(file := io.BytesIO()).dump(env)
+    return file.getvalue()
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -185,10 +196,32 @@ class _Pickler(pickle.Pickler):
         return _function, arguments, state, None, None, _complete
 
 
+class _Substituting(_Pickler):
+    def __init__(self, substitute: Substitute, env: Any, inside: dict[int, Any]) -> None:
+        self._substitute = substitute
+        super().__init__(env, inside)
+
+    def persistent_id(self, obj: Any) -> int | None:
+        if (other := self._substitute(obj)) is None:
+            return None
+        self.shared.append(other)
+        return len(self.shared) - 1
+
+
+class _CloudPickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, EzPickle):  # which would be rebuilt from its first arguments
+            return _blank, (type(obj),), vars(obj), None, None, _update
+        return super().reducer_override(obj)
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, data: bytes, shared: list[Any]) -> None:
         super().__init__(io.BytesIO(data))
         self._shared = shared
+
+    def persistent_load(self, index: int) -> Any:
+        return self._shared[index]
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _shared.__name__):

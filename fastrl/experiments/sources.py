@@ -1,14 +1,10 @@
 """Where each run of a sweep gets its env, in this process or another."""
 
 import contextlib
-import io
 import pickle
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
-
-import cloudpickle
-from gymnasium.utils import EzPickle
 
 from fastrl.backends.global_lock import turns
 from fastrl.backends.global_random import Generators, seed_for
@@ -46,20 +42,12 @@ class Source:
     @cached_property
     def _pickled(self) -> bytes:
         try:
-            _Pickler(file := io.BytesIO()).dump(self._env)
+            return copies.pickled(self._env)
         except Exception as error:
             raise TypeError(
                 f"the env cannot be sent to the executor's processes ({error}); as env, give a "
                 "function that makes one, such as lambda: gymnasium.make(...)"
             ) from error
-        return file.getvalue()
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, EzPickle):  # which would be rebuilt from its first arguments
-            return _blank, (type(obj),), vars(obj), None, None, _update
-        return super().reducer_override(obj)
 
 
 @contextlib.contextmanager
@@ -69,14 +57,6 @@ def _own_generators(key: int) -> Iterator[None]:
             yield
     finally:
         turns.give_up()
-
-
-def _blank(cls: type) -> Any:
-    return object.__new__(cls)
-
-
-def _update(obj: Any, attributes: dict[str, Any]) -> None:
-    vars(obj).update(attributes)
 
 
 def _unpickled(data: bytes, compiled: bool) -> Source:

@@ -29,6 +29,7 @@ from fastrl.experiments.executors import Workers
 from fastrl.experiments.results import SweepResult
 from fastrl.experiments.sources import Source
 from fastrl.experiments.tasks import Outcome, Task, Work, grouped, tasks_for
+from fastrl.recording.env import RecordedEnv, recorded_in
 
 _POINT_BYTES = 32
 _TASK_BYTES, _GPU_TASK_BYTES = 2**28, 2**32
@@ -116,6 +117,8 @@ def sweep(
             needed = results_size + 2 * size * runs
             checks.fits_in_memory(f"Keeping {runs:,} agents", needed, "; drop keep_agents=")
         in_python = plan.backend == "python"
+        if plan.recorders and not recorded_in(sample):  # once, for all the runs
+            sample = RecordedEnv(plan.recorders)
         source = Source(env if in_python else sample, compiled=not in_python)
 
         identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}

@@ -34,6 +34,8 @@ class MDP:
         action_mask: `[state, action]`, true where the action is legal; None if all are. Every
             state in which an agent may have to act has a legal action.
         time_limit: The number of steps after which an episode is truncated, or None.
+        observations: `[state]`, what each state looks like, if the model was found by exploring an
+            env from `fastrl.compile`; otherwise None.
 
     Example:
         >>> transitions = [[[1, 0], [0, 1]], [[1, 0], [0, 1]]]
@@ -47,6 +49,7 @@ class MDP:
     start: NDArray[np.float64]
     action_mask: NDArray[np.bool_] | None
     time_limit: int | None
+    observations: NDArray[Any] | None = None
     _state_labels: NDArray[Any] | None = None
     _action_labels: NDArray[Any] | None = None
 
@@ -64,26 +67,49 @@ class MDP:
         start: ArrayLike | None = None,
         time_limit: int | None = None,
         use_action_mask: bool = False,
+        max_states: int = 1_000_000,
+        progress: bool = True,
     ) -> Self:
-        """Read the table `P` of FrozenLake, CliffWalking or Taxi as it now stands, or your own.
+        """Read the table `P` of FrozenLake, CliffWalking, Taxi or your own env, or explore an env.
+
+        An env from `fastrl.compile` is explored. The model has a state for each inner state that
+        it can reach, in the order of their `observations`, and exact probabilities.
 
         Args:
-            env: An env with `P` and `initial_state_distrib`, or the table alone. `P[s][a]` lists
-                (probability, next state, reward, terminated). Your own is taken at its word. In a
-                table alone, an action that is left out or has no outcome is illegal.
+            env: An env from `fastrl.compile`, or one with `P` and `initial_state_distrib`, or the
+                table alone. `P[s][a]` lists (probability, next state, reward, terminated). Your
+                own is taken at its word. In a table alone, an action that is left out or has no
+                outcome is illegal.
             start: A distribution `[state]` or one state, in place of the env's own. A table alone
                 needs it.
             time_limit: The number of steps in an episode at most, in place of the env's own.
-            use_action_mask: Whether to adopt Taxi's `info["action_mask"]`.
+            use_action_mask: Whether to adopt the env's masks.
+            max_states: Where exploring gives up. It also does at 10 Python steps or 50 outcomes for
+                each of these states.
+            progress: Show a progress bar if exploring lasts.
 
         Returns:
             A copy of the problem, which later edits to the env do not change.
 
         Raises:
             ValueError: The table is malformed, or something is known to make `step` depart from
-                it, such as a reward wrapper.
+                it, such as a reward wrapper. Or an env that is explored is too large, has a
+                continuous draw, or does not start every episode alike.
             TypeError: A table alone is not made of dicts and lists.
         """
+        if hasattr(env, "_explore"):
+            limit = None if time_limit is None else checks.count("time_limit", time_limit)
+            most = checks.count("max_states", max_states)
+            table, unused, limit, seen = env._explore(bool(use_action_mask), limit, most, progress)
+            mdp = cls._build(
+                table.listing,
+                unused,
+                table.action_mask,
+                table.start if start is None else start,
+                limit,
+            )
+            mdp.__setstate__({"observations": seen})
+            return mdp
         if isinstance(env, Mapping | list | tuple):
             if start is None:
                 raise ValueError("a table P does not say where episodes begin: pass start=")
@@ -426,7 +452,7 @@ class MDP:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         labels = self._state_labels, self._action_labels
-        for array in (*self.outcomes, self.start, self.action_mask, *labels):
+        for array in (*self.outcomes, self.start, self.action_mask, self.observations, *labels):
             if array is not None:
                 array.flags.writeable = False
 
@@ -441,12 +467,7 @@ class MDP:
 
 
 def _checked_mask(action_mask: Any, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
-    if action_mask is None:
-        return None
-    mask = checks.flags("action_mask", action_mask)
-    if mask.shape != shape:
-        raise ValueError(f"action_mask must have shape [state, action] {shape}, got {mask.shape}")
-    return mask.copy(order="C")
+    return None if action_mask is None else checks.action_mask(action_mask, shape)
 
 
 def _illegal(mask: NDArray[np.bool_] | None, shape: tuple[int, ...]) -> NDArray[np.bool_]:

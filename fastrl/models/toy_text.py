@@ -42,10 +42,12 @@ def require_table(env: Any, *, model_only: bool = False) -> None:
         if getattr(env, "fickle_passenger", False):
             raise NotCompilable("fickle_passenger=True changes the destination outside the table P")
     elif not model_only:
-        raise NotCompilable(f"{name} has no compiled twin")
+        raise NotCompilable(f"{name} has no compiled port")
     for attribute in ("P", "initial_state_distrib"):
         if not hasattr(env, attribute):
-            raise NotCompilable(f"{name} has no table to read: it lacks {attribute}")
+            raise NotCompilable(
+                f"{name} has no table to read: it lacks {attribute}; MDP.from_env(fastrl.compile(env)) would explore it"
+            )
 
 
 def read(env: Any, use_action_mask: bool) -> EnvModel:

@@ -139,7 +139,7 @@ class Slanted(CartPoleEnv):
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
-        (Slanted(), "Slanted has no compiled twin"),
+        (Slanted(), "Slanted has no compiled port"),
         (gym.wrappers.ClipReward(made("CartPole-v1"), 0, 0.5), "ClipReward"),
         (made("CartPole-v1", render_mode="human"), "render_mode"),
         (made("CartPole-v1", {"step": print}), "step was replaced"),

@@ -1,0 +1,95 @@
+"""What a function's bytecode says about the names that it uses."""
+
+import dis
+import functools
+import sys
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+_LIBRARIES = {"numpy", "scipy", "pandas", "numba", "networkx", "torch", "jax", "matplotlib"}
+_LIBRARIES |= {"pygame", "tqdm", "fastrl", "pytest", "_pytest", *sys.stdlib_module_names}
+_VARIABLE_LOADS = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME"}
+_ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
+_NAMED_STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
+_LOGGING_METHODS = {"append", "appendleft", "extend", "add", "update", "write", "clear"}
+
+
+def is_library(module: Any) -> bool:
+    """Say whether a module's code is trusted to keep no state of an env's."""
+    return str(module).partition(".")[0] in _LIBRARIES and module != "__main__"
+
+
+class Uses(NamedTuple):
+    """The names in some code and the code inside it.
+
+    A name is `written` and not `read` by a statement that only updates it: `self.n += 1`,
+    `LOG.append(x)`, `counts[key] = counts.get(key, 0) + 1`.
+    """
+
+    read: frozenset[str]
+    written: frozenset[str]
+    globals: frozenset[str]
+    only_called: frozenset[str]  # globals that are never passed, as in `dtype=float`
+
+
+@functools.lru_cache(4096)
+def uses_of(code: CodeType) -> Uses:
+    read = {each for each in code.co_consts if type(each) is str and each.isidentifier()}
+    written: set[str] = set()
+    loads: list[dis.Instruction] = []
+    instructions = list(dis.get_instructions(code))
+    for each in instructions:
+        if each.opname in _VARIABLE_LOADS or each.opname in _ATTRIBUTE_LOADS:
+            loads.append(each)
+        elif each.opname.startswith(("STORE_", "POP_", "RETURN", "JUMP", "YIELD", "FOR_ITER")):
+            target = _updated_name(loads, each)
+            read |= {load.argval for load in loads} - {target}
+            written |= {target} - {None}  # type: ignore[arg-type]
+            loads = []
+    read |= {load.argval for load in loads}
+
+    names = {each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}
+    passed = {
+        each.argval
+        for each, following in zip(instructions, instructions[1:], strict=False)
+        # The low bit asks for the slot that a call needs.
+        if each.opname == "LOAD_GLOBAL"
+        and (not each.arg & 1 or following.opname in _ATTRIBUTE_LOADS)  # type: ignore[operator]
+    }
+    only_called = frozenset(names - passed)
+    for inner in (uses_of(each) for each in code.co_consts if isinstance(each, CodeType)):
+        read, written, names = read | inner.read, written | inner.written, names | inner.globals
+    return Uses(frozenset(read), frozenset(written), frozenset(names), only_called)
+
+
+def _updated_name(loads: list[dis.Instruction], end: dis.Instruction) -> str | None:
+    """Return what a statement updates, given the names that it loads and its last instruction."""
+    if end.opname in _NAMED_STORES:
+        return end.argval
+    # The target of a statement is the chain of names that begins where the statement does.
+    chain = [
+        each.argval for each in loads if _start(each) == _start(end) and None not in _start(end)
+    ]
+    if end.opname == "STORE_SUBSCR" and chain:
+        return chain[-1]
+    if end.opname == "POP_TOP" and len(chain) > 1 and chain[-1] in _LOGGING_METHODS:
+        return chain[-2]
+    return None
+
+
+def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
+    where = instruction.positions
+    return (where.lineno, where.col_offset) if where else (None, None)
+
+
+def with_builtins(function: FunctionType, replaced: dict[str, Any]) -> FunctionType:
+    """Return a copy of a function that has the same globals, and some other built-ins."""
+    scope, own = function.__globals__, function.__builtins__
+    before = scope.get("__builtins__", own)
+    scope["__builtins__"] = own | replaced  # which a function looks up once, as it is made
+    try:
+        copy = FunctionType(function.__code__.replace(), scope, None, None, function.__closure__)
+    finally:
+        scope["__builtins__"] = before
+    copy.__defaults__, copy.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return copy
