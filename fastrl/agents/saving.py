@@ -107,7 +107,7 @@ def fill(agent: "Agent", arrays: dict[str, Any]) -> None:
 
 
 def undoer(agent: "Agent") -> Callable[[], None] | None:
-    """Return a function that puts an agent back as it is now, or None if it is too large to copy."""
+    """Return a function that puts an agent back as it is now; None if it is too large."""
     arrays = rows(agent) | agent._extra_arrays()
     if sum(array.nbytes for array in arrays.values()) > LARGEST_UNDO:
         return None

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.random import split_mix
+from fastrl._core import random
 
+split_mix: Any = random.split_mix  # which takes arrays too
 _MOST_ROUNDS = 100
 
 

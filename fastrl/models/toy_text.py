@@ -46,7 +46,8 @@ def require_table(env: Any, *, model_only: bool = False) -> None:
     for attribute in ("P", "initial_state_distrib"):
         if not hasattr(env, attribute):
             raise NotCompilable(
-                f"{name} has no table to read: it lacks {attribute}; MDP.from_env(fastrl.compile(env)) would explore it"
+                f"{name} has no table to read: it lacks {attribute}; "
+                "MDP.from_env(fastrl.compile(env)) would explore it"
             )
 
 

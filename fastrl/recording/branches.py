@@ -79,7 +79,7 @@ class Branches:
     def _below(
         self, place: int, draw: int, ranges: dict[int, tuple[int, int]], chance: float, depth: int
     ) -> Chances:
-        """Sum the subtree at a place, which the draws reach, with that `chance`, in these ranges."""
+        """Sum the subtree at a place that draws in these `ranges` reach, with that `chance`."""
         tree = self._tree
         if depth > _DEEPEST:
             raise Unlistable(f"a step draws more than {_DEEPEST} times")

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import sys
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ def uses_of(code: CodeType) -> Uses:
     names = {each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}
     passed = {
         each.argval
-        for each, following in zip(instructions, instructions[1:], strict=False)
+        for each, following in itertools.pairwise(instructions)
         # The low bit asks for the slot that a call needs.
         if each.opname == "LOAD_GLOBAL"
         and (not each.arg & 1 or following.opname in _ATTRIBUTE_LOADS)  # type: ignore[operator]
@@ -84,7 +85,7 @@ def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
 
 def with_builtins(function: FunctionType, replaced: dict[str, Any]) -> FunctionType:
     """Return a copy of a function that has the same globals, and some other built-ins."""
-    scope, own = function.__globals__, function.__builtins__
+    scope, own = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
     before = scope.get("__builtins__", own)
     scope["__builtins__"] = own | replaced  # which a function looks up once, as it is made
     try:

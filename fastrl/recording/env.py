@@ -39,7 +39,7 @@ def compile(env: Any) -> Any:
 
     Returns:
         A `RecordedEnv`, to be used wherever an env is. An env that runs compiled as it is, such as
-        Gymnasium's Taxi, an `MDP` or a `CompiledEnv`, is not recorded, and a copy of it is returned.
+        Gymnasium's Taxi, an `MDP` or a `CompiledEnv`, is returned as it is, or as a copy.
 
     Raises:
         NotCompilable: If the env keeps state where a snapshot cannot reach it, or draws every step.

@@ -26,10 +26,10 @@ class WrongRole(BaseException):
 
 
 class Outdated(NotCompilable):
-    """The recording rested on a wrong guess, now mended: the same call, made again, gets further."""
+    """The recording rested on a wrong guess. That is mended, so the call can be made again."""
 
     def __str__(self) -> str:
         return (
-            f"{self.args[0]}, so the steps so far may have been wrong. This compiled env now allows "
-            "for it: train a new agent on it. A run with no callback starts over by itself"
+            f"{self.args[0]}, so the steps so far may have been wrong. This compiled env now "
+            "allows for it: train a new agent on it. A run with no callback starts over by itself"
         )

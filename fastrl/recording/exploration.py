@@ -93,7 +93,9 @@ class _Explorer:
         self._places: list[Place] = []
         self._live: set[int] = set()
         self._endings: set[tuple[int, tuple[float, ...]]] = set()
-        self._columns = [array.array(code) for code in "qdqdb"]  # the pair, then as in `Listing`
+        self._columns: list[Any] = [
+            array.array(code) for code in "qdqdb"
+        ]  # the pair, then as in `Listing`
         self._tick: Any = None  # the updates of every step
         self._last_tick: list[float] | None = None  # the registers at the step that truncates
         self._n_asked = 0
@@ -160,7 +162,8 @@ class _Explorer:
         place, found = self._places[number], []
         registers = list(place.registers or ())
         for action in self._legal(place):
-            chances, merged = self._branches.chances(place.state, registers, action), {}
+            chances = self._branches.chances(place.state, registers, action)
+            merged: dict[tuple[int, float, bool], float] = {}
             for outcome, chance, after, reward, terminated, truncated in self._outcomes(
                 chances, registers
             ):
@@ -217,7 +220,8 @@ class _Explorer:
             summaries = []
             for registers in list(self._registers or ()), self._last_tick:
                 assert registers is not None
-                chances, summary = self._branches.chances(place.state, registers, action), {}
+                chances = self._branches.chances(place.state, registers, action)
+                summary: dict[Any, float] = {}
                 for _, chance, after, reward, terminated, truncated in self._outcomes(
                     chances, registers
                 ):
@@ -303,7 +307,12 @@ class _Explorer:
             mask = np.frombuffer(flags, np.uint8).reshape(n_states, n_actions) != 0
         listing = Listing(offsets_of(lengths), *columns)
         return Explored(
-            EnvModel(listing=listing, shape=(n_states, n_actions), start=start, action_mask=mask),
+            EnvModel(
+                listing=listing,
+                shape=(n_states, n_actions),
+                start=start.astype(float),
+                action_mask=mask,
+            ),
             (lengths == 0).reshape(n_states, n_actions),
             None if self._limit == math.inf else int(self._limit),
             _stacked(seen)[label_of[kept]],
@@ -317,7 +326,7 @@ def _are_close(one: dict[Any, float], other: dict[Any, float]) -> bool:
 
 
 def _ranks(space: Any, observations: list[Any]) -> NDArray[np.int64]:
-    """Return the rows that a table would give the observations, or else the order that they have."""
+    """Return the observations' rows in a table, or else the order that they have."""
     try:
         reader = Space(space, "observation", as_vector=False)
         return np.array([reader.read_one(each)[0] for each in observations])

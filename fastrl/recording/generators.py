@@ -4,7 +4,7 @@ Any other draw, and any call with unusual arguments, is left to the real generat
 which takes its bits from the step's stream. Such a step runs in Python every time.
 """
 
-# mypy: disable-error-code="override"
+# mypy: disable-error-code="override, assignment"
 
 import math
 import random
@@ -78,9 +78,9 @@ def _law(name: str, *names: str, whole: int = 0) -> Any:
 
     def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
         try:
-            if len(arguments) == len(names) and not keywords and type(arguments[-1]) is float:
-                if type(arguments[0]) in _NUMBERS:
-                    return draw(*arguments)
+            is_usual = len(arguments) == len(names) and not keywords
+            if is_usual and _NUMBERS.issuperset(map(type, arguments)):
+                return draw(*arguments)
             given = dict(zip((*names, "size"), arguments, strict=False), **keywords)
             size = given.pop("size", None)
             if given.keys() != set(names) or len(arguments) > len(names) + 1:
@@ -264,7 +264,7 @@ class LegacyStandIn(StandIn, np.random.RandomState):
 
 class PythonStandIn(StandIn, random.Random):
     seed, getstate, setstate = _reseed, _keeps_state, _keeps_state
-    random, gauss = staticmethod(_uniform), random.Random.normalvariate  # type: ignore[assignment]
+    random, gauss = staticmethod(_uniform), random.Random.normalvariate
 
     def __reduce__(self) -> str:
         return "PYTHON"

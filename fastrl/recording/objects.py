@@ -41,7 +41,7 @@ class StandIn:
 
 def holds_no_state(value: Any) -> bool:
     """Say whether an object is code, a name, or a place that is only written or drawn to."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is object or issubclass(kind, (*_TIMELESS, StandIn)):
         return True
     if kind is types.FunctionType:
@@ -61,7 +61,7 @@ def holds_no_state(value: Any) -> bool:
 
 def is_immutable(value: Any) -> bool:
     """Say whether an object that is not plain can be trusted to stay as it is."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind.__module__.startswith("scipy.stats"):
         return True
     try:
@@ -102,7 +102,7 @@ def slots_of(kind: type) -> tuple[Any, ...]:
 
 def has_contents(value: Any) -> bool:
     """Say whether `contents` and `refill` take an object."""
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, (*_SEQUENCES, dict, set, types.CellType)):
         return True
     return value.dtype == object if kind is np.ndarray else is_plain(kind) and bool(slots_of(kind))
@@ -120,7 +120,7 @@ def contents(value: Any) -> list[Any]:
         return value.ravel().tolist()
     if isinstance(value, types.CellType):
         return [] if value == types.CellType() else [value.cell_contents]
-    held = (slot for slot in slots_of(type(value)) if hasattr(value, slot.__name__))
+    held = (slot for slot in slots_of(value.__class__) if hasattr(value, slot.__name__))
     return [part for slot in held for part in (slot.__name__, slot.__get__(value))]
 
 
@@ -166,7 +166,7 @@ def references(value: Any) -> tuple[Any, ...]:
 
 def recipe(value: Any) -> Recipe:
     """Say how to make an object again. This raises whatever pickling it would."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is int:
         return int, (hex(value), 16), None, ()
     if kind is bytes:
@@ -183,7 +183,8 @@ def recipe(value: Any) -> Recipe:
         scope = _Scope(value.__globals__)
         rest = value.__defaults__, value.__kwdefaults__
         return _function, (value.__code__, scope, value.__closure__), _set_defaults, rest
-    make, arguments, state, items, pairs = (*value.__reduce_ex__(4), None, None, None)[:5]
+    reduced: Any = *value.__reduce_ex__(4), None, None, None
+    make, arguments, state, items, pairs = reduced[:5]
     if state is None and items is None and pairs is None:
         return make, arguments, None, ()
     return make, arguments, _build, (state, tuple(items or ()), tuple(pairs or ()))

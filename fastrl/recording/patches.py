@@ -138,8 +138,8 @@ _STAND_INS = {
     id(random.Random): _unless_seeded(random.Random, generators.PYTHON),
     id(seeding.np_random): _unless_seeded(seeding.np_random, (generators.NUMPY, 0)),
     id(np.random.seed): generators.LEGACY.seed,
-    id(np.random.ranf): generators.NUMPY.random,  # type: ignore[attr-defined]
-    id(np.random.sample): generators.NUMPY.random,  # type: ignore[attr-defined]
+    id(np.random.ranf): generators.NUMPY.random,
+    id(np.random.sample): generators.NUMPY.random,
 }
 
 
@@ -161,7 +161,11 @@ class _ScipyGenerator:
 
 def patches_for(names: set[str], bindings: Iterable[Binding]) -> list[tuple[Binding, Any]]:
     """Return what to bind where, for an env whose code has these names and these variables."""
-    wanted = [(np.random, np.random.__all__), (random, random.__all__), (seeding, ["np_random"])]
+    wanted: list[tuple[Any, Iterable[str]]] = [
+        (np.random, np.random.__all__),
+        (random, random.__all__),
+        (seeding, ["np_random"]),
+    ]
     wanted += [(builtins, ["open"]), (io, ["open"]), (time, names.intersection(_CLOCKS))]
     unused = {"RandomState", "Random"} - names  # a class that is swapped cannot be pickled
     public = (Binding(vars(module), name) for module, listed in wanted for name in listed)

@@ -6,7 +6,6 @@ Each acts as the real thing would, and notes in the trace whatever the step's co
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -43,7 +42,7 @@ _COMPARISONS = {
     operator.ne: (Operation.EQUAL.value, False, True),
 }
 _OTHER_OPERATORS = "pow", "and_", "or_", "xor", "lshift", "rshift", "matmul"
-_UFUNCS = {
+_UFUNCS: dict[Any, Any] = {
     **{np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul},
     **{np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.mod: operator.mod},
     **{np.less: operator.lt, np.less_equal: operator.le, np.equal: operator.eq},
@@ -344,7 +343,7 @@ class Unknown(Absent):
     __getitem__ = __neg__ = __pos__ = __abs__ = __round__ = __copy__ = __deepcopy__ = _summary
     __iter__ = __contains__ = __hash__ = __setattr__ = __call__ = __array__ = concrete
     __float__ = __int__ = __index__ = __str__ = __repr__ = __format__ = __reduce_ex__ = concrete
-    __class__ = property(concrete)  # type: ignore[assignment]
+    __class__ = property(concrete)
 
 
 def _conversion(kind: Any, *arguments: Any, **options: Any) -> Any:
@@ -365,8 +364,8 @@ def _summary(function: Any, *arguments: Any, **options: Any) -> Any:
 
 
 @functools.cache
-def lenient_builtins() -> dict[str, Callable[..., Any]]:
+def lenient_builtins() -> dict[str, Builtin]:
     """Return versions of the built-ins that would force a placeholder to show its value."""
     specials: dict[Any, Any] = {float: _conversion, int: _conversion, len: _length}
     specials |= dict.fromkeys((sum, min, max, list, tuple, dict, sorted), _summary)
-    return {each.__name__: Builtin(each, special) for each, special in specials.items()}  # type: ignore[misc]
+    return {each.__name__: Builtin(each, special) for each, special in specials.items()}

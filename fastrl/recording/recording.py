@@ -131,10 +131,10 @@ class Recording:
         self, call: tuple[Any, ...], script: list[int], other: list[int]
     ) -> bool:
         """Say whether two scripts, with the same draws after them, make no difference."""
-        results = []
+        (data, registers, action, position, *_), results = call, []
         for each in script, other:
             try:
-                result = self.player.play(*call[:3], call[3] ^ _PROBE, each)
+                result = self.player.play(data, registers, action, position ^ _PROBE, each)
             except Exception:  # as when a loop counts its tries
                 return False
             results.append((result, trace.n_draws - len(each)))
@@ -152,6 +152,7 @@ class Recording:
     def _explain(self, state: int, call: tuple[Any, ...], recorded: int | None) -> NoReturn:
         """A step is not as it was recorded. Blame a guess of the plan's, or else the env."""
         tree = self.tree
+        self.player.snapshots.check_constants()
         played = require_repeatable(self.player, call)
         step = self.player.record(*call)
         outcome = tree.outcome_id(step)

@@ -64,9 +64,9 @@ class Surroundings:
         found = [f"the file {path}" for path in self.files.changed()]
         for binding, label, value in self._variables.values():
             now = binding.get()
-            if now is not value and binding.name not in self.write_only:
-                if not (issubclass(type(now), StandIn) or _is_equal_number(now, value)):
-                    found.append(label)
+            is_same = now is value or issubclass(type(now), StandIn) or _is_equal_number(now, value)
+            if not (is_same or binding.name in self.write_only):
+                found.append(label)
         for cls, before in self._class_sizes.items():
             added = (vars(cls).keys() - before) & self._read
             found += [f"the class attribute {cls.__name__}.{name}" for name in added]

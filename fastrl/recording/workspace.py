@@ -41,7 +41,7 @@ def copy_of(env: Any, surroundings: Surroundings, with_stand_ins: bool = False) 
 
 
 def without_time_limit(env: Any, rewires: bool = True) -> tuple[Any, int | None]:
-    """Take the checkers out of a copy's wrappers, and the outer time limits, which the loop keeps."""
+    """Take off the outer time limits, which the loop keeps. `rewires` drops inner checkers too."""
     limits = []
     while _is_own(env, *_CHECKERS, wrappers.TimeLimit):
         limits += [step_limit(env)] if type(env) is wrappers.TimeLimit else []

@@ -86,7 +86,7 @@ def test_bad_input_changes_nothing(cls):
         "observation_space is Discrete.16.": lambda: agent.learn(gym.make("FrozenLake-v1"), 1),
         "gymnasium.make": lambda: agent.learn("CliffWalking-v1", 1),
         "backend must be one of": lambda: agent.learn(cliff(), 1, backend="gpu"),
-        "wrapper Wrapper": lambda: agent.learn(gym.Wrapper(cliff()), 1, backend="compiled"),
+        "wrapper Wrapper": lambda: agent.learn(gym.Wrapper(cliff()), 1, backend="cuda"),
     }
     for message, mistake in mistakes.items():
         with pytest.raises((ValueError, TypeError), match=message):

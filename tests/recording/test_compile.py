@@ -211,7 +211,7 @@ def test_fickle_taxi_has_the_returns_that_it_has_when_stepped():
 
 
 class Generated(gym.Env):
-    """`table[state][action]` lists (weight, next state, reward, terminated), drawn in one `style`."""
+    """`table[state][action]` lists (weight, next state, reward, terminated)."""
 
     def __init__(self, table, style, cost, limit):
         self.table, self.style, self.cost, self.limit = table, style, cost, limit

@@ -246,7 +246,7 @@ class RecordedEnv(Env):
             if unlikely(branch.skip != 0):
                 draw += branch.skip
                 bits = bits_at(position, draw)
-            top = int64(bits >> uint64(11))
+            top = int(int64(bits >> uint64(11)))
             if branch.kind == Kind.FEW_CUTS.value:
                 child = int(top >= branch.a) + int(top >= branch.b) + int(top >= branch.c)
             elif self.has_registers and branch.kind == Kind.COMPARE.value:
@@ -278,7 +278,7 @@ class RecordedEnv(Env):
         return int(key != branch.a) + int(key > branch.a)
 
     def mask(self, rollout: Rollout) -> Mask:
-        return self.masks.at(int64(rollout.random_bits), self.n_actions)
+        return self.masks.at(int(int64(rollout.random_bits)), self.n_actions)
 
     def has_failed(self, rollout: Rollout) -> bool:
         return unlikely(not rollout.playing)
