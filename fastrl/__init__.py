@@ -26,6 +26,10 @@ from fastrl.envs.user import CompiledEnv
 from fastrl.experiments.grid_plot import plot_grid
 from fastrl.experiments.results import SweepResult
 from fastrl.experiments.sweeps import sweep
+from fastrl.games.analysis import ImpulseResponse, LongRun, Regret
+from fastrl.games.game import Game
+from fastrl.games.playing import play
+from fastrl.games.results import PlayResult
 from fastrl.models.mdp import MDP
 from fastrl.models.outcomes import Outcomes
 from fastrl.models.planning import (
@@ -52,14 +56,19 @@ __all__ = [
     "DynaQ",
     "ExpectedSarsa",
     "Exponential",
+    "Game",
     "History",
+    "ImpulseResponse",
     "Linear",
+    "LongRun",
     "NStepSarsa",
     "NotCompilable",
     "Outcomes",
+    "PlayResult",
     "QLambda",
     "QLearning",
     "RecordedEnv",
+    "Regret",
     "Sarsa",
     "SarsaCritic",
     "SarsaLambda",
@@ -77,6 +86,7 @@ __all__ = [
     "get_include",
     "kernels",
     "load",
+    "play",
     "plot_grid",
     "policy_iteration",
     "q_learning_update",

@@ -21,6 +21,7 @@ LAYERS = [
     "recording",
     "backends",
     "agents",
+    "games",
     "experiments",
 ]
 EXCEPTIONS = {"embedding": {"fastrl.capsule"}, "experiments": {"fastrl"}}

@@ -96,7 +96,7 @@ def epsilon_greedy_among(
 
     Exploring is a tie among all legal actions, so no branch depends on chance or on the values.
     """
-    candidates = select(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
+    candidates = candidates_among(ties, n_actions, mask, epsilon, bits)
     fraction = low_half(bits)
     if n_actions <= 8 and is_gpu():  # a warp reads constant memory one address at a time
         return pick_of_eight(candidates, fraction)
@@ -106,13 +106,25 @@ def epsilon_greedy_among(
 
 
 @rule
+def candidates_among(ties: int, n_actions: int, mask: Mask, epsilon: float, bits: np.uint64) -> int:
+    """Return a bit for each action that this draw picks from."""
+    return select(explores(epsilon, bits), legal_bits(mask, n_actions), ties)
+
+
+@rule
+def rank_among(candidates: int, fraction: int) -> int:
+    """Return how many of the candidates come before the one that a `fraction` of 2^32 picks."""
+    return fraction * count_bits(candidates) >> 32
+
+
+@rule
 def explores(epsilon: float, bits: np.uint64) -> bool:
     return low_half(bits >> np.uint64(32)) < int(epsilon * 2.0**32)
 
 
 @rule
 def _pick(candidates: int, fraction: int) -> int:
-    return nth_bit(candidates, fraction * count_bits(candidates) >> 32)
+    return nth_bit(candidates, rank_among(candidates, fraction))
 
 
 @rule

@@ -21,6 +21,13 @@ def spaces_of(env: Any) -> tuple[Any, Any]:
         return env.single_observation_space, env.single_action_space
     if isinstance(env, MDP):
         return env.n_states, env.n_actions
+    is_pettingzoo = hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None))
+    if is_pettingzoo or (hasattr(env, "n_players") and not hasattr(env, "step")):
+        first = "make game = fastrl.Game.from_env(env), " if is_pettingzoo else ""
+        raise TypeError(
+            f"env is a game of several players: {first}build an agent for each with "
+            "for_env(game.player(i)), and train them with fastrl.play(game, agents)"
+        )
     if not all(hasattr(env, name) for name in ("observation_space", "action_space", "step")):
         advice = f": make one with gymnasium.make({env!r})" if isinstance(env, str) else ""
         raise TypeError(

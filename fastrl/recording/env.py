@@ -35,11 +35,12 @@ def compile(env: Any) -> Any:
 
     Args:
         env: A Gymnasium env with finite actions, with any wrappers, or a function that makes one.
-            It is copied, so it is not stepped, and later changes to it are not seen.
+            It is copied, so it is not stepped, and later changes to it are not seen. Or a `Game`.
 
     Returns:
         A `RecordedEnv`, to be used wherever an env is. An env that runs compiled as it is, such as
-        Gymnasium's Taxi, an `MDP` or a `CompiledEnv`, is returned as it is, or as a copy.
+        Gymnasium's Taxi, an `MDP` or a `CompiledEnv`, is returned as it is, or as a copy. For a
+        `Game` it is a `Game` with tables, found by visiting every state of its PettingZoo env.
 
     Raises:
         NotCompilable: If the env keeps state where a snapshot cannot reach it, or draws every step.
@@ -47,6 +48,8 @@ def compile(env: Any) -> Any:
         TypeError: If `env` is not an env.
         ValueError: If its actions are not finite.
     """
+    if hasattr(type(env), "_as_tables"):  # a `Game`, which is of a higher layer
+        return env._as_tables()
     env = copies.fresh_copy(env) if copies.is_factory(env) else env
     if isinstance(env, MDP | CompiledEnv | RecordedEnv):
         return env

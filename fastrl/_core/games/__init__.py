@@ -1,0 +1,1 @@
+"""The loop in which learners play one another."""

@@ -1,0 +1,1 @@
+"""Games, in which learners play one another, and what came of their play."""
