@@ -7,6 +7,8 @@ from fastrl._common.gym_audit import NotCompilable
 from fastrl._core.errors import DivergenceError
 from fastrl.agents.base import Agent
 from fastrl.agents.history import History
+from fastrl.agents.linear.algorithms import TD, TDRC, EmphaticTD
+from fastrl.agents.linear.features import SparseFeatures
 from fastrl.agents.neural import DQN, ActorCritic, SarsaCritic
 from fastrl.agents.saving import load
 from fastrl.agents.schedules import Exponential, Linear, Schedule, Settling, Visits
@@ -33,10 +35,12 @@ from fastrl.games.results import PlayResult
 from fastrl.models.mdp import MDP
 from fastrl.models.outcomes import Outcomes
 from fastrl.models.planning import (
+    AverageRewardSolution,
     Solution,
     best_return,
     evaluate_policy,
     policy_iteration,
+    relative_value_iteration,
     value_iteration,
 )
 from fastrl.recording.env import RecordedEnv, compile
@@ -47,13 +51,17 @@ __version__ = "0.1.0"
 __all__ = [
     "DQN",
     "MDP",
+    "TD",
+    "TDRC",
     "ActorCritic",
     "Agent",
+    "AverageRewardSolution",
     "Bins",
     "CompiledEnv",
     "DivergenceError",
     "DoubleQLearning",
     "DynaQ",
+    "EmphaticTD",
     "ExpectedSarsa",
     "Exponential",
     "Game",
@@ -75,6 +83,7 @@ __all__ = [
     "Schedule",
     "Settling",
     "Solution",
+    "SparseFeatures",
     "SweepResult",
     "TabularAgent",
     "Tiles",
@@ -90,6 +99,7 @@ __all__ = [
     "plot_grid",
     "policy_iteration",
     "q_learning_update",
+    "relative_value_iteration",
     "sarsa_update",
     "sweep",
     "value_iteration",

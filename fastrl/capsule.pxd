@@ -15,6 +15,9 @@ cdef extern from "fastrl.h" nogil:
         FASTRL_NO_ACTION
         FASTRL_NOT_FINITE
         FASTRL_WRONG_KIND
+        FASTRL_FUNCTION_FAILED
+        FASTRL_ILLEGAL_ACTION
+        FASTRL_NOT_COVERED
 
     ctypedef struct fastrl_agent:
         void *context

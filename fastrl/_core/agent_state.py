@@ -87,6 +87,9 @@ class Fault(IntEnum):
     NO_ACTION = -5
     NOT_FINITE = -6
     WRONG_KIND = -7
+    FUNCTION_FAILED = -20  # a user's, for features or a policy; `errors.held` has the exception
+    ILLEGAL_ACTION = -21
+    NOT_COVERED = -22
     # C never meets these.
     NAN_VALUE = -8
     MASK_LENGTH = -9

@@ -1,6 +1,7 @@
 """The errors that compiled code raises, and what its fault codes mean to a user."""
 
 import sys
+import threading
 import warnings
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,6 +10,13 @@ from fastrl._core.agent_state import Fault
 
 # The agents that have given out a handle, by the address of their `AgentState`s.
 handle_owners: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+class _Held(threading.local):
+    error: BaseException | None = None
+
+
+held = _Held()  # what a user's function raised under compiled code, until `error_for` takes it
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -45,6 +53,16 @@ def error_for(code: int, name: str, value: Any = None, size: Any = None) -> Exce
             return ValueError(f"a mask must have {size} flags, one for each action, got {value}")
         case Fault.VECTOR_LENGTH:
             return ValueError(f"state has {value} numbers, not {size}")
+        case Fault.FUNCTION_FAILED:
+            raised: Any
+            raised, held.error = held.error, None
+            return raised or ValueError(
+                f"{name}'s features or policy failed for an observation, but not when called again"
+            )
+        case Fault.ILLEGAL_ACTION:
+            return ValueError(f"{name}'s policy or behaviour took an action that the mask forbids")
+        case Fault.NOT_COVERED:
+            return ValueError(f"{name}'s behaviour never takes an action that its policy does")
         case fault:
             return ValueError(f"{name} refused a step: {fault.name}")
 

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._common import checks
 from fastrl.agents import plotting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Measure = Literal["returns", "reward_rate"]
+Measure = Literal["returns", "reward_rate", "errors"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +31,8 @@ class History:
         clock: "steps" or "episodes", whichever the run was measured in.
         backend: "compiled", "python" or "cuda".
         reason: Why the env was stepped in Python, or None.
+        errors: For a prediction agent on a table env, the root mean square value error at the
+            end of each point; otherwise None.
     """
 
     returns: NDArray[np.float64]
@@ -42,6 +43,7 @@ class History:
     backend: str
     reason: str | None
     _rates: NDArray[np.float64] | None = None  # where points cut through episodes
+    errors: NDArray[np.float64] | None = None
 
     @functools.cached_property
     def reward_rate(self) -> NDArray[np.float64]:
@@ -53,12 +55,12 @@ class History:
 
         Args:
             confidence: The level of the interval.
-            measure: "returns" or "reward_rate". By default the returns, unless some agent ended
-                no episode.
+            measure: "returns", "reward_rate" or "errors". By default the errors if there are any,
+                or else the returns, unless some agent ended no episode.
 
         Returns:
             The clock, the `mean` over agents, its interval from `low` to `high`, and the `runs`
-            that it counts. A summary of reward rates says so in a column `measure`.
+            that it counts. A summary of anything but returns says so in a column `measure`.
 
         Raises:
             ValueError: If `confidence` is not between 0 and 1, or `measure` is unknown.
@@ -88,10 +90,11 @@ class History:
         return plotting.draw(ax, self.summary(measure=measure), self.clock, label, measure)
 
     def _measure(self, asked: Measure | None) -> Measure:
-        if asked is None:
-            return "returns" if self.episodes[..., -1].all() else "reward_rate"
-        checks.one_of("measure", asked, tuple(plotting.MEASURES))
-        return asked
+        if asked is not None:
+            return plotting.checked_measure(asked, self.errors)
+        if self.errors is not None:
+            return "errors"
+        return "returns" if self.episodes[..., -1].all() else "reward_rate"
 
     def __repr__(self) -> str:
         reason = f", reason={self.reason!r}" if self.reason else ""

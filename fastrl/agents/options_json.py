@@ -6,12 +6,32 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from fastrl.agents.linear.features import SparseFeatures, is_sparse
 from fastrl.agents.schedules import Exponential, Linear, Settling, Visits
 from fastrl.spaces.features import Bins, Tiles
 
-_OURS = {cls.__name__: cls for cls in (Linear, Exponential, Visits, Settling, Bins, Tiles)}
+
+class _Function(dict[str, Any]):
+    """JSON, and so a file, keeps only the mark that there was a function. A pickle keeps it."""
+
+    function: Any
+
+
+def _csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((data, indices, indptr), shape)
+    matrix.check_format()
+    return matrix
+
+
+_OURS = {
+    cls.__name__: cls
+    for cls in (Linear, Exponential, Visits, Settling, Bins, Tiles, SparseFeatures)
+}
 _BUILDERS: dict[str, Any] = _OURS | {
     "tuple": lambda items: tuple(items),
+    "csr": _csr,
     "Discrete": spaces.Discrete,
     "MultiDiscrete": spaces.MultiDiscrete,
     "MultiBinary": spaces.MultiBinary,
@@ -29,7 +49,15 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return value
     if isinstance(value, list):
         return [encode(item, arrays) for item in value]
-    if isinstance(value, tuple):
+    if callable(value) and not isinstance(value, type):
+        mark = _Function(type="function")
+        mark.function = value
+        return mark
+    if is_sparse(value):
+        rows = value.tocsr()
+        names = "data", "indices", "indptr", "shape"
+        kind, fields = "csr", {name: getattr(rows, name) for name in names}
+    elif isinstance(value, tuple):
         kind, fields = "tuple", {"items": list(value)}
     elif isinstance(value, spaces.Space):
         kind, fields = _space_fields(value)
@@ -51,6 +79,8 @@ def decode(value: Any, arrays: dict[str, Any]) -> Any:
         return [decode(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
+    if isinstance(value, _Function):
+        return value.function
     if value["type"] == "array":
         return arrays[value["name"]]
     fields = {name: decode(field, arrays) for name, field in value.items() if name != "type"}
@@ -70,3 +100,21 @@ def _space_fields(space: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(space, spaces.MultiDiscrete):
         return "MultiDiscrete", {"nvec": space.nvec, "start": space.start, **dtype}
     return "Box", {"low": space.low, "high": space.high, **dtype}
+
+
+def with_functions(options: dict[str, Any], functions: dict[str, Any]) -> dict[str, Any]:
+    """Return a file's encoded options, with the functions that it could not hold put back."""
+    options, left = dict(options), dict(functions)
+    for name, value in options.items():
+        wraps = isinstance(value, dict) and value["type"] == "SparseFeatures"
+        if (value["function"] if wraps else value) == {"type": "function"}:
+            given = left.pop(name, None)
+            given = given.function if isinstance(given, SparseFeatures) else given
+            if not callable(given):
+                raise TypeError(
+                    f"a file cannot hold a function, so pass it again as load's {name}="
+                )
+            options[name] = value | {"function": encode(given, {})} if wraps else encode(given, {})
+    if left:
+        raise TypeError(f"load takes only the functions that the agent had, so drop {min(left)}=")
+    return options

@@ -9,7 +9,21 @@ from fastrl._common import checks
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MEASURES = {"returns": "Return per episode", "reward_rate": "Reward per step"}
+MEASURES = {
+    "returns": "Return per episode",
+    "reward_rate": "Reward per step",
+    "errors": "Root mean square value error",
+}
+
+
+def checked_measure(asked: Any, errors: Any) -> Any:
+    """Return the name of a measure, given the `errors` of the run, which may be None."""
+    if checks.one_of("measure", asked, tuple(MEASURES)) == "errors" and errors is None:
+        raise ValueError(
+            "there are no errors to compare: they need a prediction agent, and an env and "
+            "policies that are tables"
+        )
+    return asked
 
 
 def interval(samples: Any, confidence: float) -> dict[str, Any]:
@@ -20,7 +34,7 @@ def interval(samples: Any, confidence: float) -> dict[str, Any]:
     checks.require("confidence", level, (level > 0) & (level < 1), "between 0 and 1")
     known = ~np.isnan(samples)
     count = known.sum(axis=0)
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         mean = samples.sum(axis=0, where=known) / count
         variance = np.square(samples - mean).sum(axis=0, where=known) / (count - 1)
         margin = stdtrit(count - 1, 0.5 + level / 2) * np.sqrt(variance / count)

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from fastrl.agents import saving
 from fastrl.agents.base import Agent
+from fastrl.agents.history import History
+from fastrl.agents.linear.base import PredictionAgent
 from fastrl.agents.options import options_of
 from fastrl.agents.tabular.base import TabularAgent
 from fastrl.backends.env_pool import EnvPool
@@ -42,6 +44,18 @@ def comparable_classes() -> dict[str, type[Agent]]:
 def is_comparable(cls: type[Agent]) -> bool:
     """Say whether an agent's returns tell how well it learned, as it finds its own policy."""
     return cls._improves_policy
+
+
+def is_predictor(cls: type[Agent]) -> bool:
+    """Say whether an agent is judged by its value errors. It learns fastest beside its own seed."""
+    return issubclass(cls, PredictionAgent)
+
+
+def learn_to_predict(
+    agents: Any, env: Any, length: Length, backend: str, threads: int
+) -> tuple[History, NDArray[np.bool_]]:
+    """Train a new population of predictors. Also return which diverged, while the rest went on."""
+    return agents._learn_in_sweep(env, length, backend, threads)
 
 
 def cost_of(agent: Agent) -> Cost:
@@ -110,7 +124,7 @@ def play_greedily(
 def snapshot(agents: Agent) -> Snapshot:
     """Return the arrays, not copied, of a population that is between episodes."""
     # These hold nothing now, and their sizes depend on the other agents' options.
-    idle = agents._episode_blocks(1) if isinstance(agents, TabularAgent) else {}
+    idle = agents._episode_blocks(1) if isinstance(agents, TabularAgent | PredictionAgent) else {}
     own = {name: array for name, array in saving.rows(agents).items() if name not in idle}
     return Snapshot(own, agents._extra_arrays())
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl._common import archive, checks
-from fastrl.agents.options_json import decode, encode
+from fastrl.agents.options_json import decode, encode, with_functions
 
 if TYPE_CHECKING:
     from fastrl.agents.base import Agent
@@ -31,24 +31,28 @@ _SAVED_FIELDS = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], **functions: Any) -> Any:
     """Read what `Agent.save` wrote, to go on exactly where that left off.
 
     No code in the file is run.
 
     Args:
         path: The file. `~` is the home folder.
+        **functions: The agent's `features`, `policy` or `behaviour`, where that was a function
+            that it called at each step. A file cannot hold one.
 
     Returns:
         An agent of the fastrl class that was saved, or that the saved agent's class extends.
 
     Raises:
         OSError: If the file cannot be read.
-        ValueError: If it is damaged, holds no agent, or comes from a newer fastrl.
+        ValueError: If it is damaged, holds no agent, or comes from a newer fastrl, or if
+            `functions` are not those that it needs.
     """
     with archive.read(path, KIND, VERSION) as (header, arrays):
         if header["class"] not in CLASSES:
             raise ValueError(f"it holds a {header['class']}, which this fastrl does not have")
+        header["options"] = with_functions(header["options"], functions)
         return restore(CLASSES[header["class"]], header, arrays)
 
 

@@ -21,8 +21,8 @@ class GivenPolicy:
 
     def __init__(self, policy: Any, layout: InputLayout, actions: Space, fused: bool) -> None:
         self._actions, self._refused = actions, np.zeros(2)
-        self._callback = Callback(policy, _rebuilder(layout), layout.space.n_inputs, actions)
-        form = _form(layout.space.gym)
+        self._callback = Callback(policy, rebuilder(layout), layout.space.n_inputs, actions)
+        form = form_of(layout.space.gym)
         fused = fused and layout.space.n_inputs <= user_policy.MOST_NUMBERS
         self.is_compiled = bool(
             fused and is_jitted(policy) and form and isinstance(actions.gym, spaces.Discrete)
@@ -57,7 +57,7 @@ class GivenPolicy:
             )
 
 
-def _form(space: Any) -> tuple[Any, ...]:
+def form_of(space: Any) -> tuple[Any, ...]:
     """Describe an observation for `user_policy.adapter`, if that can build one."""
     if isinstance(space, spaces.Discrete):
         return "number", (), np.int64
@@ -68,10 +68,10 @@ def _form(space: Any) -> tuple[Any, ...]:
     return ()
 
 
-def _rebuilder(layout: InputLayout) -> Callable[[Any], Any]:
+def rebuilder(layout: InputLayout) -> Callable[[Any], Any]:
     """Return a function from an observation's numbers to the observation."""
     space = layout.space.gym
-    match _form(space):
+    match form_of(space):
         case "number", *_:
             return lambda numbers: int(numbers[0])
         case "tuple", *_:

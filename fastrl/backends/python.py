@@ -1,6 +1,5 @@
 """Running agents on an environment that is stepped in Python."""
 
-import copy
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -71,7 +70,7 @@ class OnSingleEnvs(_OnPythonEnv):
     def _env_state_for(self, agent: int) -> tuple[EnvState, Generators]:
         job, key = self._job, key_of(self._job.agent_states[agent])
         if isinstance(self._env, AsGymEnv):
-            env, seed = copy.copy(self._env), key  # a seed renews all its state
+            env, seed = self._env.for_agent(agent, len(job.agent_states)), key
         else:
             env, seed = job.envs.env_for(agent, key), seed_for(key, "reset")
         # A critic's policy may sample from the spaces of the env that was given.

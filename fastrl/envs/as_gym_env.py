@@ -1,5 +1,6 @@
 """An MDP or a `CompiledEnv` behind Gymnasium's two methods, for `backend="python"`."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,17 @@ class AsGymEnv:
     """Observations and actions are the rows of `observations` and `actions`, or else vectors."""
 
     def __init__(self, compiled: NativeEnv, observations: Space) -> None:
-        self._compiled, self._env = compiled, compiled.build(1)
+        self._all, self._compiled = compiled, _member(compiled, 0)
+        self._env = self._compiled.build(1)
         self._records = np.zeros(1, AGENT_STATE), np.zeros(1, ROLLOUT)
         self._out, self._age = np.zeros(observations.n_inputs), 0
+
+    def for_agent(self, agent: int, n_agents: int) -> "AsGymEnv":
+        """Return a copy, which gets a state of its own from its first seed."""
+        self._all.require_population(n_agents)
+        own = copy.copy(self)
+        own._compiled = _member(self._all, agent)
+        return own
 
     def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
@@ -43,3 +52,7 @@ class AsGymEnv:
             return self._out, {}
         row, masks = int(self._out[0]), self._compiled.action_mask
         return row, {} if masks is None else {"action_mask": masks[row]}
+
+
+def _member(compiled: NativeEnv, agent: int) -> NativeEnv:
+    return compiled.for_agents([agent]) if compiled.for_agents else compiled

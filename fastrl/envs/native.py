@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,3 +24,13 @@ class NativeEnv:
     users_code: bool = False  # it may raise, and take any time
     gives_masks: bool = False  # as it goes, in place of an `action_mask`
     interleaves: bool = True  # the steps of several agents may alternate at no cost
+    # If each agent has a starting state of its own: how many there are, and some of them.
+    n_agents: int = 0
+    for_agents: Callable[[Any], "NativeEnv"] | None = None
+
+    def require_population(self, n_agents: int) -> None:
+        if self.n_agents not in (0, n_agents):
+            raise ValueError(
+                f"the env has states for {self.n_agents:,} agents, so it needs "
+                f"n_agents={self.n_agents}, got {n_agents:,}"
+            )

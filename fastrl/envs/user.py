@@ -1,5 +1,7 @@
 """A user's simulator, written as two `@njit` functions."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +27,7 @@ _FORMS = {
     "reset": "reset(state, rng) -> observation",
     "step": "step(state, action, rng) -> (observation, reward, terminated)",
 }
+_NO_STATE = (0,)
 _adapters: dict[Any, Any] = {}  # Numba never frees machine code, so keeping them costs little
 
 
@@ -42,6 +45,8 @@ class CompiledEnv:
         action_space: A count, or a `Discrete` space.
         state: The initial array, of any shape, with numbers or records. Each agent gets its own
             copy at each call of `learn` or `evaluate`.
+        states: `[agent, ...]`, a different initial array for each agent of a population, in place
+            of `state`. In a sweep, there is one for each seed.
         time_limit: The steps after which an episode is truncated, or None for no limit.
         action_mask: `[state, action]`, true where an action is legal. It is always obeyed, and
             needs a finite observation space.
@@ -60,7 +65,8 @@ class CompiledEnv:
         observation_space: Any,
         action_space: Any,
         *,
-        state: ArrayLike = (0,),
+        state: ArrayLike = _NO_STATE,
+        states: ArrayLike | None = None,
         time_limit: int | None = None,
         action_mask: ArrayLike | None = None,
     ) -> None:
@@ -70,7 +76,12 @@ class CompiledEnv:
         )
         if not isinstance(actions.gym, spaces.Discrete):
             raise TypeError(f"CompiledEnv: action_space must be Discrete, got {actions.gym}")
-        start = _checked_state(state)
+        if states is not None and state is not _NO_STATE:
+            raise TypeError("CompiledEnv: give state or states, not both")
+        starts = None if states is None else _checked_state(states)
+        if starts is not None and not len(starts):
+            raise ValueError("CompiledEnv: states must have one for each agent, but is empty")
+        start = _checked_state(state if starts is None else starts[:1].reshape(starts.shape[1:]))
         limit = None if time_limit is None else checks.count("time_limit", time_limit)
         mask = None if action_mask is None else _checked_mask(action_mask, observations, actions)
         first_action = int(actions.gym.start)
@@ -83,33 +94,60 @@ class CompiledEnv:
         vector_offset = -(-start.nbytes // 16) * 16
         stride = -(-(vector_offset + 8 * n_inputs) // 64) * 64
 
-        def build(n_agents: int) -> user.UserEnv:
-            checks.fits_in_memory(f"The state of {n_agents:,} envs", n_agents * stride)
-            states = aligned_zeros((n_agents, stride), np.uint8)
-            states[:, : start.nbytes] = start.reshape(-1).view(np.uint8)
-            return user.UserEnv(
-                reset_address=reset_at,
-                step_address=step_at,
-                states=states,
-                stride=stride,
-                vector_offset=vector_offset,
-                observations=kind,
-                masks=mask,
-                n_actions=actions.size,
-            )
+        def native(starts: Any, per_agent: bool = True) -> NativeEnv:
+            def build(n_agents: int) -> user.UserEnv:
+                compiled.require_population(n_agents)
+                checks.fits_in_memory(f"The state of {n_agents:,} envs", n_agents * stride)
+                memory = aligned_zeros((n_agents, stride), np.uint8)
+                memory[:, : start.nbytes] = starts.reshape(len(starts), -1).view(np.uint8)
+                return user.UserEnv(
+                    reset_address=reset_at,
+                    step_address=step_at,
+                    states=memory,
+                    stride=stride,
+                    vector_offset=vector_offset,
+                    observations=kind,
+                    masks=mask,
+                    n_actions=actions.size,
+                )
 
-        compiled = NativeEnv(build, limit, as_vector, mask, users_code=True)
+            compiled = NativeEnv(
+                build,
+                limit,
+                as_vector,
+                mask,
+                users_code=True,
+                n_agents=len(starts) * per_agent,
+                for_agents=(lambda agents: native(starts[agents])) if per_agent else None,
+            )
+            return compiled
+
+        compiled = native(start[None], False) if starts is None else native(starts)
         vars(self).update(reset=reset, step=step, state=start, time_limit=limit, action_mask=mask)
         vars(self).update(observation_space=observations.gym, action_space=actions.gym)
-        vars(self).update(_compiled=compiled)
+        vars(self).update(states=starts, _compiled=compiled)
 
     _compiled: NativeEnv
+
+    def _for_agents(self, agents: Any) -> "CompiledEnv":
+        """Return the env for a population whose agent i is to have the state of `agents[i]`."""
+        compiled, states = self._compiled, vars(self)["states"]
+        if compiled.for_agents is None:
+            return self
+        if agents.max() >= len(states):
+            raise ValueError(f"the env has {len(states):,} states, which is fewer than seeds=")
+        chosen = object.__new__(type(self))
+        vars(chosen).update(
+            vars(self), states=states[agents], _compiled=compiled.for_agents(agents)
+        )
+        return chosen
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a CompiledEnv cannot be changed: make a new one to set {name}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        unused = "states" if vars(self)["states"] is None else "state"
+        return {key: value for key, value in vars(self).items() if key[0] != "_" and key != unused}
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         CompiledEnv.__init__(self, **arguments)

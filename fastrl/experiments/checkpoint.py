@@ -29,6 +29,7 @@ class Checkpoint:
         agents: The settings, seeds and state of each population that was kept.
         defaults: Options that the sweep leaves out, and that have another default today.
         table: The digest of the env, if that is a table.
+        has_functions: Whether an option is a function, which no digest tells from another.
         notes: What a file of format 1 says of any other env.
     """
 
@@ -39,6 +40,7 @@ class Checkpoint:
         self.done = np.zeros(shape[:2], bool)
         self.arrays = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
         self.arrays["greedy"] = np.zeros(shape[:2])
+        self.arrays["diverged"] = np.zeros(shape[:2], bool)
         self.agents: list[tuple[Any, Any, Snapshot]] = []
         self.defaults: dict[str, Any] = {}
         self.notes: dict[str, str] | None = None
@@ -47,6 +49,9 @@ class Checkpoint:
             return
         self._identity = {name: _digest(value) for name, value in identity.items()}
         self.table = _table_digest(env)
+        given = identity["options"], *identity["settings"]
+        values = (getattr(value, "function", value) for each in given for value in each.values())
+        self.has_functions = any(callable(each) and not isinstance(each, type) for each in values)
         if os.path.lexists(self._path):
             self._resume(identity["clock"])
         else:
@@ -62,12 +67,17 @@ class Checkpoint:
     def add(self, task: Task, outcome: Outcome) -> None:
         runs = task.settings, task.seeds
         for name, values in outcome.arrays.items():
-            self.arrays[name][runs] = values
+            self._array(name)[runs] = values
         if outcome.agents:
             self.agents.append((*runs, outcome.agents))
         self.done[runs], self._unsaved = True, self._path is not None
         if self._unsaved and time.monotonic() >= self._next_write:
             self._write()
+
+    def _array(self, name: str) -> Any:
+        if name not in self.arrays:  # `errors`, which only some sweeps have
+            self.arrays[name] = np.zeros_like(self.arrays["returns"])
+        return self.arrays[name]
 
     def with_agents(self) -> Any:
         """Return the runs whose agents were kept, `[setting, seed]`."""
@@ -106,8 +116,9 @@ class Checkpoint:
             differing += ["env"] if header["table"] != self.table else []
             if not differing:
                 self.done[...], self.defaults = arrays["done"], dict(header["defaults"])
-                for name, values in self.arrays.items():
-                    values[self.done] = arrays[name]
+                optional = {"diverged", "errors"}
+                for name in self.arrays.keys() - optional | optional & arrays.keys():
+                    self._array(name)[self.done] = arrays[name]
                 self.agents = _agents_in(arrays)
                 if (self.with_agents() & ~self.done).any():
                     raise ValueError("it has agents of runs that are not done")

@@ -36,7 +36,7 @@ def difference(run: Run, finished: Any, arrays: dict[str, Any]) -> str | None:
         for row, place in enumerate(zip(task.settings, task.seeds, strict=True)):
             found = {name: values[row] for name, values in outcome.arrays.items()}
             kept = {name: values[place] for name, values in arrays.items()}
-            if np.isnan(kept["greedy"]):  # as in format 1
+            if np.isnan(kept["greedy"]):  # as in format 1, or for prediction
                 del kept["greedy"], kept["reward_rate"]
             if _same(kept, found):
                 continue

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._common import checks
+from fastrl._core.errors import DivergenceError
 from fastrl.agents import plotting
 from fastrl.agents.history import Measure
 from fastrl.backends.job import Length
@@ -26,7 +27,8 @@ class SweepResult:
     """The `History` of every run of a sweep, as arrays `[setting, seed, point]`.
 
     A run's score is its mean return while it learned. But if some run ended no episode in the
-    points that count, or none in its second half, all are scored by their reward a step.
+    points that count, or none in its second half, all are scored by their reward a step. The
+    runs of a prediction agent are scored by their mean error, and the lowest is best.
 
     Attributes:
         settings: The options of each setting, in the order of the first axis.
@@ -36,7 +38,12 @@ class SweepResult:
         episodes: The episodes finished by the end of each point.
         clock: "steps" or "episodes", whichever the runs were measured in.
         reward_rate: The mean reward of a step in each point, in unfinished episodes too.
-        greedy: `[setting, seed]`, the mean return of each run's final greedy policy.
+        greedy: `[setting, seed]`, the mean return of each run's final greedy policy; NaN for
+            a prediction agent.
+        diverged: `[setting, seed]`, true for a run whose values overflowed. Its `errors` are
+            infinite from then on. A control agent's has NaN curves, and an untrained agent.
+        errors: For a prediction agent on a table env, the root mean square value error at the
+            end of each point; otherwise None.
         agents: With `keep_agents=True`, each run's lone agent as `agents[setting][seed]`.
     """
 
@@ -49,6 +56,9 @@ class SweepResult:
     reward_rate: NDArray[np.float64]
     greedy: NDArray[np.float64]
     agents: list[list[Any]] | None
+    diverged: NDArray[np.bool_]
+    errors: NDArray[np.float64] | None = None
+    _predicts: bool = False
 
     @classmethod
     def _from_arrays(
@@ -57,6 +67,7 @@ class SweepResult:
         length: Length,
         arrays: dict[str, Any],
         agents: list[list[Any]] | None = None,
+        predicts: bool = False,
     ) -> Self:
         named = dict(arrays)
         other = named.pop("other_clock")
@@ -64,27 +75,41 @@ class SweepResult:
         named["steps"], named["episodes"] = (
             (own, other) if length.clock == "steps" else (other, own)
         )
-        return cls(settings, clock=length.clock, agents=agents, **named)
+        return cls(settings, clock=length.clock, agents=agents, _predicts=predicts, **named)
 
     @property
     def best(self) -> dict[str, Any]:
-        """The setting with the highest mean score while it learned."""
-        scores = self._scores(self._measure(None), None)
-        return dict(self.settings[int(np.argmax(scores.mean(axis=1)))])
+        """The setting with the best mean score, among those with the fewest runs that diverged.
+
+        Raises:
+            DivergenceError: If every run diverged.
+            ValueError: If the agent predicts, and there are no `errors`.
+        """
+        measure = self._measure("errors" if self._predicts else None)
+        return self._best_by(_merits(self._scores(measure, None), measure))
+
+    def _best_by(self, merits: Any) -> dict[str, Any]:
+        if self.diverged.all():
+            raise DivergenceError("every run diverged, so no setting is best")
+        means = plotting.interval(np.where(self.diverged, np.nan, merits).T, 0.95)["mean"]
+        return dict(self.settings[np.lexsort((-means, self.diverged.sum(axis=1)))[0]])
 
     @property
     def best_greedy(self) -> dict[str, Any]:
         """The setting whose final greedy policies have the highest mean return.
 
         Raises:
-            ValueError: If a setting's runs all come from a checkpoint of format 1.
+            ValueError: If a setting's runs all come from a checkpoint of format 1, or the agent
+                only predicts, or every run diverged.
         """
-        if np.isnan(self.greedy).all(axis=1).any():
+        if self._predicts:
+            raise ValueError("a prediction agent has no greedy policy; use best")
+        if (np.isnan(self.greedy).all(axis=1) & ~self.diverged.all(axis=1)).any():
             raise ValueError(
                 "runs from a checkpoint of format 1 have no greedy score; to do them again, "
                 "repeat the sweep with keep_agents=True or another path"
             )
-        return dict(self.settings[int(np.argmax(np.nanmean(self.greedy, axis=1)))])
+        return self._best_by(self.greedy)
 
     def summary(
         self, confidence: float = 0.95, last: int | None = None, measure: Measure | None = None
@@ -94,19 +119,22 @@ class SweepResult:
         Args:
             confidence: The level of the intervals.
             last: Count only this many final points.
-            measure: Score by "returns" or by "reward_rate", whatever the runs did.
+            measure: Score by "returns", "reward_rate" or "errors", whatever the runs did.
 
         Returns:
             The options; the `mean` score, its interval from `low` to `high`, and the `runs` that it
             counts; the mean `reward_rate`; and the mean `greedy` score, from `greedy_low` to
-            `greedy_high`. A summary that scores by reward rates says so in a column `measure`.
+            `greedy_high`. A summary that does not score by returns says so in a column `measure`.
+            If any runs `diverged`, a column counts them.
 
         Raises:
             ValueError: If `confidence` is not between 0 and 1, `last` is not a positive whole
                 number, or `measure` is unknown.
         """
         measure = self._measure(measure, last)
-        named = {} if measure == "returns" else {"measure": [measure] * len(self.settings)}
+        named: dict[str, Any] = {}
+        named |= {} if measure == "returns" else {"measure": [measure] * len(self.settings)}
+        named |= {"diverged": self.diverged.sum(axis=1)} if self.diverged.any() else {}
         names = dict.fromkeys(name for setting in self.settings for name in setting)
         columns = {name: [setting.get(name) for setting in self.settings] for name in names}
         greedy = plotting.interval(self.greedy.T, confidence)
@@ -123,25 +151,29 @@ class SweepResult:
     def _is_endless(self, last: int | None = None) -> bool:
         """Say whether some run ended no episode in its second half, or in its `last` points."""
         second_half = self.returns[..., self.returns.shape[2] // 2 :]
-        return bool(np.isnan(second_half[..., _final(last)]).all(axis=2).any())
+        return bool((np.isnan(second_half[..., _final(last)]).all(axis=2) & ~self.diverged).any())
+
+    def _unrated(self) -> Any:
+        """Return flags for the runs that lack reward rates, as in a checkpoint of format 1."""
+        return np.isnan(self.reward_rate).any(axis=2) & ~self.diverged
 
     def _measure(self, asked: Measure | None, last: int | None = None) -> Measure:
         if asked is not None:
-            checks.one_of("measure", asked, tuple(plotting.MEASURES))
-            return asked
-        known = not np.isnan(self.reward_rate).any()  # a checkpoint of format 1 may lack the rates
-        return "reward_rate" if self._is_endless(last) and known else "returns"
+            return plotting.checked_measure(asked, self.errors)
+        if self.errors is not None:
+            return "errors"
+        return "reward_rate" if self._is_endless(last) and not self._unrated().any() else "returns"
 
     def _scores(self, measure: Measure, last: int | None) -> Any:
         if measure == "reward_rate":
             return self._rates(last)
-        returns = self.returns[..., _final(last)]
-        known = ~np.isnan(returns)
+        curves = getattr(self, measure)[..., _final(last)]
+        known = ~np.isnan(curves)
         with np.errstate(invalid="ignore"):
-            return returns.sum(axis=-1, where=known) / known.sum(axis=-1)
+            return curves.sum(axis=-1, where=known) / known.sum(axis=-1)
 
     def _rates(self, last: int | None) -> Any:
-        spans = np.diff(self.steps, prepend=0)[..., _final(last)]
+        spans = np.maximum(np.diff(self.steps, prepend=0), 1)[..., _final(last)]
         return np.average(self.reward_rate[..., _final(last)], axis=2, weights=spans)
 
     def plot(
@@ -178,7 +210,7 @@ class SweepResult:
 
     def _draw_curves(self, ax: Axes, measure: Measure) -> None:
         times = getattr(self, self.clock)[0, 0]
-        leaders = _leaders(self.summary(measure=measure)["mean"])
+        leaders = _leaders(_merits(self.summary(measure=measure)["mean"], measure))
         for index, setting in enumerate(self.settings):
             curve = plotting.interval(getattr(self, measure)[index], 0.95)
             if index in leaders:
@@ -191,7 +223,8 @@ class SweepResult:
         lines: dict[str | None, list[int]] = {}
         for index in np.argsort(summary[x]):
             lines.setdefault(_label(self.settings[index], but=x), []).append(index)
-        leaders = _leaders([np.fmax.reduce(summary["mean"][rows]) for rows in lines.values()])
+        merits = _merits(summary["mean"], measure)
+        leaders = _leaders([np.fmax.reduce(merits[rows]) for rows in lines.values()])
         for index, (label, rows) in enumerate(lines.items()):
             places, means = np.take(summary[x], rows), summary["mean"][rows]
             if index in leaders:
@@ -203,11 +236,17 @@ class SweepResult:
             ax.legend()
 
     def __repr__(self) -> str:
-        return f"SweepResult(shape={self.returns.shape}, clock={self.clock!r})"
+        diverged = f", diverged={self.diverged.sum()}" if self.diverged.any() else ""
+        return f"SweepResult(shape={self.returns.shape}, clock={self.clock!r}{diverged})"
 
 
 def _final(last: int | None) -> slice:
     return slice(None if last is None else -checks.count("last", last), None)
+
+
+def _merits(scores: Any, measure: Measure) -> Any:
+    """Return scores such that higher is better."""
+    return -scores if measure == "errors" else scores
 
 
 def _leaders(scores: Any) -> Any:

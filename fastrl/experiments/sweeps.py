@@ -34,6 +34,7 @@ from fastrl.recording.env import RecordedEnv, recorded_in
 _POINT_BYTES = 32
 _TASK_BYTES, _GPU_TASK_BYTES = 2**28, 2**32
 _TASKS, _EXECUTOR_TASKS = 32, 256  # enough to resume from, and to spread over a cluster
+_BRIEF_STEPS = 2**27  # of prediction, which outweigh the setting up of a task
 
 
 def sweep(
@@ -79,19 +80,20 @@ def sweep(
         **options: Agent options that all settings share.
 
     Returns:
-        A `SweepResult`, whose curves are `[setting, seed, point]`.
+        A `SweepResult`, whose curves are `[setting, seed, point]`. A run that diverges is marked
+        there, and the others go on.
 
     Raises:
         TypeError: If an option is unknown, or a Python env cannot be copied; give a function
             that makes one.
         ValueError: If an option is out of range, `path` belongs to another sweep, or there is a
             `path` and the env's runs do not repeat.
-        DivergenceError: If a run diverges. It names the setting.
         MemoryError: If the results would not fit in memory.
     """
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise TypeError(f"agent must be a class such as fastrl.Sarsa, got {agent!r:.80}")
-    if not populations.is_comparable(agent):
+    predicts = populations.is_predictor(agent)
+    if not (predicts or populations.is_comparable(agent)):
         raise TypeError(
             f"a sweep compares returns, and a {agent.__name__}'s are those of the given policy"
         )
@@ -105,7 +107,8 @@ def sweep(
     keep_agents = Flag().checked("sweep: keep_agents", keep_agents)
     cores = 1 if executor and threads is None else thread_count(threads)
     shape, runs = (len(listed), n_seeds, length.points), len(listed) * n_seeds
-    results_size = _POINT_BYTES * math.prod(shape)
+    point_bytes = _POINT_BYTES + 8 * predicts
+    results_size = point_bytes * math.prod(shape)
     checks.fits_in_memory(f"A sweep of {shape} points", results_size, "; use fewer points=")
 
     with contextlib.ExitStack() as stack:
@@ -131,11 +134,14 @@ def sweep(
         gpu = device.current_device() if in_threads else None
         work = Work(agent, source, length, seed, backend, cores, keep_agents, gpu)
         workers = Workers(work, executor)
-        size += _POINT_BYTES * length.points
+        size += point_bytes * length.points
         if backend == "cuda":  # half, which leaves room for the env and for other programs
             batch = min(_GPU_TASK_BYTES, workers.gpu_memory() // 2) // size
         else:
             batch = 1 if in_python else _batch(runs, size, cores, light, bool(executor))
+            if predicts and not in_python:  # whose settings learn together, in a nanosecond each
+                brief = 0 if executor else _BRIEF_STEPS // length.total
+                batch = min(max(batch, brief, min(len(listed), 64)), _TASK_BYTES // size)
 
         def run(wanted: Any, do: Any = None) -> Iterator[tuple[Task, Outcome]]:
             return workers.run(tasks_for(agent, wanted, listed, options, max(1, batch)), do)
@@ -149,14 +155,14 @@ def sweep(
                     if report:
                         report(count)
 
-        if path is not None and checkpoint.table is None:
-            _require_same_env(checkpoint, run, plan, source)
+        if path is not None and (checkpoint.table is None or checkpoint.has_functions):
+            _require_same_env(checkpoint, run, plan, source, predicts)
         finish(~(checkpoint.with_agents() if keep_agents else checkpoint.done))
         result = SweepResult._from_arrays(listed, length, checkpoint.arrays)
-        if result._is_endless() and (unrated := np.isnan(result.reward_rate).any(axis=2)).any():
+        if result._is_endless() and (unrated := result._unrated()).any():
             finish(unrated)  # runs from a file of format 1, which could not be ranked
         agents = _lone_agents(work, sample, listed, options, checkpoint) if keep_agents else None
-    return SweepResult._from_arrays(listed, length, checkpoint.arrays, agents)
+    return SweepResult._from_arrays(listed, length, checkpoint.arrays, agents, predicts)
 
 
 def _largest(cls: Any, env: Any, listed: list[dict[str, Any]], options: dict[str, Any]) -> Agent:
@@ -182,17 +188,18 @@ def _batch(runs: int, size: int, cores: int, light: bool, spread: bool) -> int:
 
 
 def _require_same_env(
-    checkpoint: Checkpoint, run: repeats.Run, plan: RunPlan, source: Source
+    checkpoint: Checkpoint, run: repeats.Run, plan: RunPlan, source: Source, predicts: bool
 ) -> None:
     """Check an env that is not a table against the checkpoint, by repeating runs if it can."""
     repeatable = checkpoint.done
     if plan.backend == "python":  # runs from format 1, which have no greedy score, had other seeds
-        repeatable = repeatable & ~np.isnan(checkpoint.arrays["greedy"])
+        scored = ~np.isnan(checkpoint.arrays["greedy"]) | predicts
+        repeatable = repeatable & scored
     if repeatable.any():
         if differing := repeats.difference(run, repeatable, checkpoint.arrays):
             checkpoint.refuse(
-                f"env: {differing} now comes out otherwise, so the env has changed, or it starts "
-                "from something that no seed fixes"
+                f"env: {differing} now comes out otherwise, so the env or a function has changed, "
+                "or it starts from something that no seed fixes"
             )
     elif not checkpoint.done.any():
         repeats.require_repeatable(run, repeatable.shape)

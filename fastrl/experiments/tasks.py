@@ -11,10 +11,13 @@ import numpy as np
 from fastrl._core.errors import DivergenceError
 from fastrl.agents import populations
 from fastrl.agents.base import Agent, Backend
+from fastrl.agents.history import History
 from fastrl.agents.options import options_of
 from fastrl.backends.cuda import device
 from fastrl.backends.job import Length
+from fastrl.envs.user import CompiledEnv
 from fastrl.experiments import greedy
+from fastrl.experiments.results import CURVES
 from fastrl.experiments.sources import Source
 
 
@@ -27,6 +30,11 @@ class Task:
     options: dict[str, Any]  # as a lone agent would take them
     varied: dict[str, Any]  # a number for each agent
     described: list[dict[str, Any]]  # for errors
+
+    def part(self, rows: Any) -> "Task":
+        varied = {name: column[rows] for name, column in self.varied.items()}
+        described = [self.described[row] for row in rows]
+        return Task(self.settings[rows], self.seeds[rows], self.options, varied, described)
 
 
 class Outcome(NamedTuple):
@@ -50,24 +58,65 @@ class Work:
     gpu: int | None  # the caller's GPU, for an executor's threads
 
     def __call__(self, task: Task) -> Outcome:
+        if populations.is_predictor(self.agent):
+            return self._predict(task)
+        # A run that diverges stops its population. Halving the rest bounds the work done twice.
+        pending, finished = [np.arange(len(task.seeds))], []
+        while pending:
+            rows = pending.pop()
+            try:
+                finished.append((rows, self._control(task.part(rows))))
+            except DivergenceError as error:
+                others = np.delete(rows, getattr(error, "agent", 0))
+                pending += [half for half in np.array_split(others, 2) if len(half)]
+        if len(finished) == 1 and len(finished[0][0]) == len(task.seeds):
+            return finished[0][1]
+        return self._merged(task, finished)
+
+    def _control(self, task: Task) -> Outcome:
         clock, total, points = self.length
         with self._on_device(), self._prepared(task) as (agents, env):
-            try:
-                history = agents.learn(
-                    env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
-                )
-            except DivergenceError as error:
-                agent = getattr(error, "agent", 0)
-                raise DivergenceError(
-                    f"run {task.seeds[agent]} of the setting {task.described[agent]} diverged: "
-                    "its step size or the rewards are too large"
-                ) from error
-            arrays = {
-                name: getattr(history, name) for name in ("returns", "lengths", "reward_rate")
-            }
-            arrays["other_clock"] = history.steps if clock == "episodes" else history.episodes
-            arrays["greedy"] = greedy.scores(agents, env, self.length, self.backend, self.threads)
+            history = agents.learn(
+                env, **{clock: total}, points=points, backend=self.backend, threads=self.threads
+            )
+            scores = greedy.scores(agents, env, self.length, self.backend, self.threads)
+        return self._outcome(agents, history, scores, np.zeros(len(scores), bool))
+
+    def _predict(self, task: Task) -> Outcome:
+        with self._on_device(), self._prepared(task) as (agents, env):
+            history, diverged = populations.learn_to_predict(
+                agents, env, self.length, self.backend, self.threads
+            )
+        return self._outcome(agents, history, np.full(len(diverged), np.nan), diverged)
+
+    def _outcome(self, agents: Agent, history: History, scores: Any, diverged: Any) -> Outcome:
+        arrays = {name: getattr(history, name) for name in ("returns", "lengths", "reward_rate")}
+        arrays["other_clock"] = history.steps if history.clock == "episodes" else history.episodes
+        arrays |= {"greedy": scores, "diverged": diverged}
+        if history.errors is not None:
+            arrays["errors"] = history.errors
         return Outcome(arrays, populations.snapshot(agents) if self.keep_agents else None)
+
+    def _merged(self, task: Task, finished: list[tuple[Any, Outcome]]) -> Outcome:
+        """Put outcomes together. The runs that none has diverged: their agents are untrained."""
+        count = len(task.seeds)
+        arrays: dict[str, Any] = {
+            name: np.full((count, self.length.points), np.nan if kind is float else 0, kind)
+            for name, kind in CURVES.items()
+        }
+        arrays |= {"greedy": np.full(count, np.nan), "diverged": np.ones(count, bool)}
+        kept = None
+        if self.keep_agents:
+            with self._prepared(task) as (agents, _):
+                kept = populations.snapshot(agents)
+        for rows, outcome in finished:
+            for name, values in outcome.arrays.items():
+                arrays[name][rows] = values
+            if kept and outcome.agents:
+                kept.common.update(outcome.agents.common)
+                for name, values in outcome.agents.own.items():
+                    kept.own[name][rows] = values
+        return Outcome(arrays, kept)
 
     def free_gpu_memory(self) -> int:
         with self._on_device():
@@ -83,7 +132,7 @@ class Work:
             if self.source.makes:  # make the env again from the run's own seed, as `learn` would
                 stack.close()
                 env = stack.enter_context(self.source.opened(populations.env_key(agents)))
-            yield agents, env
+            yield agents, env._for_agents(task.seeds) if isinstance(env, CompiledEnv) else env
 
     def _on_device(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.gpu is None else device.on_device(self.gpu)
@@ -124,6 +173,8 @@ def tasks_for(
     for indices, first, columns in grouped(cls, listed):
         members = np.array(indices)
         which, seeds = np.nonzero(wanted[members])
+        if populations.is_predictor(cls):
+            seeds, which = np.nonzero(wanted[members].T)
         for start in range(0, len(seeds), batch):
             rows = which[start : start + batch]
             varied = {name: column[rows] for name, column in columns.items()}

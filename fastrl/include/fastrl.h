@@ -21,7 +21,10 @@ enum {
     FASTRL_EMPTY_MASK = -4, /* the mask allows no action in a state that is not terminal */
     FASTRL_NO_ACTION = -5,  /* observe came before act */
     FASTRL_NOT_FINITE = -6, /* an update would have left an infinity or a NaN, and was dropped */
-    FASTRL_WRONG_KIND = -7  /* the agent takes states and was given a vector, or the reverse */
+    FASTRL_WRONG_KIND = -7, /* the agent takes states and was given a vector, or the reverse */
+    FASTRL_FUNCTION_FAILED = -20, /* the function for features or a policy raised, or was invalid */
+    FASTRL_ILLEGAL_ACTION = -21,  /* a given policy took an action that the mask forbids */
+    FASTRL_NOT_COVERED = -22      /* a given behaviour never takes an action that the policy does */
 };
 
 /* States and actions count from 0. `mask` is n_actions bytes, nonzero where legal, or NULL.

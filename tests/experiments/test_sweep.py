@@ -270,10 +270,17 @@ def test_gpu_tasks_fit_the_free_memory_of_the_callers_device(monkeypatch):
     assert 1 < max(sizes) < 50_000 / (48 * 4 * 8 + 100 * 32)
 
 
-def test_a_setting_that_diverges_is_named():
+def test_runs_that_diverge_are_marked_and_the_others_go_on():
     options = {"lam": 1, "gamma": 1, "trace": "accumulating", "steps": 300_000, "seeds": 2}
-    with pytest.raises(FloatingPointError, match=r"of the setting \{'alpha': 1\} diverged"):
-        fastrl.sweep(fastrl.SarsaLambda, cliff(), {"alpha": [0, 1]}, **options)
+    result, alone = (
+        fastrl.sweep(fastrl.SarsaLambda, cliff(), {"alpha": alphas}, keep_agents=True, **options)
+        for alphas in ([1, 0], [0])
+    )
+    assert_array_equal(result.diverged, [[True, True], [False, False]])
+    assert np.isnan(result.reward_rate[0]).all()
+    assert_array_equal(result.reward_rate[1], alone.reward_rate[0])
+    assert [agents[1].steps for agents in result.agents] == [0, 300_000]
+    assert result.best == result.best_greedy == {"alpha": 0}
 
 
 def test_dask_gets_the_env_once_and_replays_no_failure(tmp_path, monkeypatch):

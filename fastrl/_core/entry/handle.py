@@ -75,9 +75,11 @@ class Handle(Part):
             return Fault.EMPTY_MASK.value
         agent = self.agent_states[agent_index]
         state = self.learner.encode(agent, observation)
+        if unlikely(agent.fault != 0):
+            return _take_fault(agent)
         self.seen.note_choice(agent, state, mask)
         action = self.learner.act(agent, state, mask)
-        agent.awaiting_observe = True
+        agent.awaiting_observe = agent.fault == 0
         return _take_fault(agent) if unlikely(agent.fault != 0) else action
 
     def observe(
@@ -102,6 +104,8 @@ class Handle(Part):
         if unlikely(not agent.awaiting_observe):
             return Fault.NO_ACTION.value
         state = self.learner.encode(agent, observation)
+        if unlikely(agent.fault != 0):
+            return _take_fault(agent)
         if not terminated:
             self.seen.note(agent, state, mask)
         self.learner.observe(agent, state, reward, terminated, truncated, mask)

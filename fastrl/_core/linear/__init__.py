@@ -1,0 +1,1 @@
+"""Values that are linear in features, and the rules that learn them."""

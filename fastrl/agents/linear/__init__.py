@@ -1,0 +1,1 @@
+"""Features, given policies, and the agents that predict."""
