@@ -54,7 +54,7 @@ def explore(
         while True:
             recording = recorder.ready()
             with contextlib.suppress(Outdated), recorder.playing():
-                branches = Branches(recording, _STEPS_A_STATE * max(max_states, 10**5))
+                branches = Branches(recording, _STEPS_A_STATE * max(max_states, 10**4))
                 arguments = recorder, branches, time_limit, max_states, report
                 try:
                     explored = _Explorer(*arguments, has_clock=recording.has_registers).run()
@@ -93,9 +93,8 @@ class _Explorer:
         self._places: list[Place] = []
         self._live: set[int] = set()
         self._endings: set[tuple[int, tuple[float, ...]]] = set()
-        self._columns: list[Any] = [
-            array.array(code) for code in "qdqdb"
-        ]  # the pair, then as in `Listing`
+        # The pair of each outcome, and then the columns of a `Listing`.
+        self._columns: list[Any] = [array.array(code) for code in "qdqdb"]
         self._tick: Any = None  # the updates of every step
         self._last_tick: list[float] | None = None  # the registers at the step that truncates
         self._n_asked = 0
@@ -183,7 +182,7 @@ class _Explorer:
                 row = number * self._n_actions + action, chance, *key
                 for column, value in zip(self._columns, row, strict=True):
                     column.append(value)
-        if len(self._columns[0]) > (most := _OUTCOMES_A_STATE * max(self._max_states, 10**5)):
+        if len(self._columns[0]) > (most := _OUTCOMES_A_STATE * max(self._max_states, 10**4)):
             raise Unlistable(f"it has more than {most:,} outcomes")
         if self._recording.player.snapshots.newly_varying and self._recorder.note_varying():
             raise Outdated("the env has a counter or a log that is rarely added to")

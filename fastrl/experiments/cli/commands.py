@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from fastrl._common import archive
@@ -23,9 +22,10 @@ from fastrl.agents.schedules import Exponential, Linear
 from fastrl.agents.tabular.algorithms import QLearning
 from fastrl.agents.tabular.base import TabularAgent
 from fastrl.experiments import sweeps
-from fastrl.experiments.cli import typed_values
+from fastrl.experiments.cli import envs, typed_values
 from fastrl.models.mdp import MDP
 from fastrl.models.planning import best_return
+from fastrl.recording.env import RecordedEnv, compile
 from fastrl.spaces.features import Bins, Tiles, fit
 from fastrl.spaces.space import Space
 
@@ -58,6 +58,8 @@ def train(given: Namespace) -> None:
     print(f"backend  {history.backend}{reason}")
     print(f"learned  {steps:,} steps, {np.sum(agent.episodes):,} episodes in {seconds:.2f} s")
     print(f"speed    {steps / seconds:,.0f} steps a second")
+    if isinstance(env, RecordedEnv):
+        print(env)
     _save(agent, given.save)
     _score(agent, env, given)
 
@@ -89,9 +91,8 @@ def sweep(given: Namespace) -> None:
     length = _length(given, env, cls.for_env(env, **options | first), share=10)
     running = {"backend": given.backend, "threads": given.threads, "path": given.checkpoint}
     runs = {"seeds": given.seeds, "seed": given.seed, "points": 100, "progress": True}
-    result = sweeps.sweep(
-        cls, lambda: _make(given), settings, **length, **runs, **running, **options
-    )
+    source = env if isinstance(env, RecordedEnv) else lambda: _make(given)
+    result = sweeps.sweep(cls, source, settings, **length, **runs, **running, **options)
     summary = result.summary(last=given.last)
     with contextlib.ExitStack() as stack:
         file = (
@@ -105,27 +106,8 @@ def sweep(given: Namespace) -> None:
 
 
 def _make(given: Namespace) -> Any:
-    with _making(given.env_id):
-        usual = typed_values.usual_env_values(given.env_id) if given.env else {}
-    options = {}
-    for name, text in given.env:
-        with _errors_naming("--env", name):
-            if name in options:
-                raise ValueError("it can be given only once")
-            options[name] = typed_values.env_value(text, usual.get(name))
-    with _making(given.env_id):
-        return gym.make(given.env_id, **options)
-
-
-@contextlib.contextmanager
-def _making(env_id: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        cause = str(error).split(" was raised from")[0]
-        if not isinstance(error, gym.error.Error | TypeError):
-            cause = f"{type(error).__name__}: {cause}"
-        raise ValueError(f"cannot make {env_id}: {cause}") from error
+    env = envs.make(given.env_id, given.env)
+    return compile(env) if given.backend == "compiled" else env
 
 
 @contextlib.contextmanager
@@ -190,13 +172,14 @@ def _length(given: Namespace, env: Any, agent: Agent, share: int = 1) -> dict[st
     if given.steps or given.episodes:
         return {"steps": given.steps} if given.steps else {"episodes": given.episodes}
     if not _is_quick(agent, env, given):
-        return {"steps": 200_000}
+        is_replayed = isinstance(env, RecordedEnv) and isinstance(agent, TabularAgent)
+        return {"steps": 2_000_000 if is_replayed else 200_000}
     return {"steps": (20_000_000 if populations.cost_of(agent).light else 2_000_000) // share}
 
 
 def _is_quick(agent: Agent, env: Any, given: Namespace) -> bool:
     plan = populations.plan_for(agent, env, given.backend)
-    return isinstance(agent, TabularAgent) and plan.backend != "python"
+    return isinstance(agent, TabularAgent) and plan.backend != "python" and not plan.recorders
 
 
 def _annealed(length: dict[str, int], options: dict[str, Any]) -> dict[str, Any]:
@@ -220,7 +203,8 @@ def _score(
     print(f"score    {score['mean']:.4g}{margin} over {returns.size:,} greedy episodes")
     if 0 < Space(agent.observation_space, "observation").size <= _LARGEST_SOLVED:
         with contextlib.suppress(ValueError, FloatingPointError):  # no table, or no finite optimum
-            print(f"optimum  {best_return(MDP.from_env(env)):.4g} (exact)")
+            mdp = MDP.from_env(env, max_states=_LARGEST_SOLVED, progress=False)
+            print(f"optimum  {best_return(mdp):.4g} (exact)")
 
 
 def _require_writable(path: str) -> None:

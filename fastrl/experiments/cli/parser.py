@@ -15,7 +15,7 @@ from fastrl import __version__
 from fastrl.agents.options import Option
 from fastrl.agents.populations import comparable_classes
 from fastrl.backends.select import BACKENDS
-from fastrl.experiments.cli import commands, typed_values
+from fastrl.experiments.cli import commands, typed_values, watching
 
 # The order of flags is the order of a sweep's settings, by which a checkpoint knows its sweep. So
 # these keep theirs for good. The flag of any other option follows them, and needs no entry here.
@@ -78,6 +78,21 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--max-steps", type=_count, help="cut episodes at this length")
 
+    watch = add("watch", help="show a saved agent playing", allow_abbrev=False)
+    watch.add_argument("file", type=_path, metavar="FILE", help="an agent that was saved")
+    _add_env(watch, watching.watch, has_backends=False)
+    watch.add_argument("--episodes", type=_count, default=1, help="episodes to play (default 1)")
+    watch.add_argument(
+        "--max-steps", type=_count, default=500, help="cut episodes at this length (default 500)"
+    )
+    watch.add_argument(
+        "--delay",
+        type=_typed(typed_values.seconds),
+        default=0.2 if sys.stdout.isatty() else 0,
+        metavar="SECONDS",
+        help="pause after each step that is shown as text (default: 0.2 on a terminal)",
+    )
+
     sweep = add("sweep", help="compare settings over many seeds, as CSV", allow_abbrev=False)
     _add_env(sweep, commands.sweep)
     _add_learning(sweep, many=True)
@@ -102,17 +117,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_env(parser: argparse.ArgumentParser, command: Any) -> None:
+def _add_env(parser: argparse.ArgumentParser, command: Any, has_backends: bool = True) -> None:
     parser.set_defaults(command=command)
-    parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium id, such as Taxi-v4")
+    parser.add_argument(
+        "env_id",
+        metavar="ENV",
+        help="a Gymnasium id such as Taxi-v4, or my_env.py:MyEnv, or module:function",
+    )
     _add_pairs(parser, "--env", "-e", help="an option of the env, such as map_name=8x8")
     parser.add_argument("--seed", type=_seed, default=0, help="seeds every random draw (default 0)")
-    parser.add_argument(
-        "--backend",
-        choices=BACKENDS,
-        default="auto",
-        help="how the env is run (default: auto, which compiles it if it can, and else steps it)",
-    )
+    if has_backends:
+        parser.add_argument(
+            "--backend",
+            choices=BACKENDS,
+            default="auto",
+            help="auto, the default, steps an env of your own in Python, and compiled records it",
+        )
 
 
 def _add_learning(parser: argparse.ArgumentParser, many: bool) -> None:
@@ -125,7 +145,9 @@ def _add_learning(parser: argparse.ArgumentParser, many: bool) -> None:
     )
     length.add_argument("--episodes", type=_count, help="episodes to learn for, in place of steps")
     _add_options(parser, many)
-    parser.add_argument("--mask", action="store_true", help='obey info["action_mask"]')
+    parser.add_argument(
+        "--mask", action="store_true", help='obey info["action_mask"] or action_masks()'
+    )
     parser.add_argument("--bins", type=_count, help="bins a dimension, for continuous observations")
     parser.add_argument("--tilings", type=_count, help="with --bins: use that many tilings")
 

@@ -4,7 +4,6 @@ import ast
 import inspect
 import os
 import re
-from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
@@ -95,16 +94,24 @@ def env_value(text: str, usual: Any) -> Any:
     return os.path.expanduser(text) if text.startswith("~") else value
 
 
-def usual_env_values(env_id: str) -> dict[str, Any]:
-    """Return the defaults of an env's options, or else values of their annotated types."""
-    module, _, env_id = env_id.rpartition(":")
-    if module:
-        import_module(module)
-    space, name, version = registration.parse_env_id(env_id)
-    version = registration.find_highest_version(space, name) if version is None else version
-    spec = gym.spec(registration.get_env_id(space, name, version))
-    maker: Any = spec.entry_point
-    maker = registration.load_env_creator(maker) if isinstance(maker, str) else maker
+def seconds(text: str) -> float:
+    if not 0 <= (value := number(text)) <= 3600:
+        raise ValueError(f"expected from 0 to 3600 seconds, got {text!r}")
+    return value
+
+
+def usual_env_values(maker: Any) -> dict[str, Any]:
+    """Return the defaults of an env's options, or else values of their annotated types.
+
+    `maker` is a class, a function or a Gymnasium id, whose module has been imported.
+    """
+    registered = {}
+    if isinstance(maker, str):
+        space, name, version = registration.parse_env_id(maker.rpartition(":")[2])
+        version = registration.find_highest_version(space, name) if version is None else version
+        spec = gym.spec(registration.get_env_id(space, name, version))
+        maker, registered = spec.entry_point, spec.kwargs
+        maker = registration.load_env_creator(maker) if isinstance(maker, str) else maker
     makers = [base.__init__ for base in maker.__mro__] if isinstance(maker, type) else [maker]  # type: ignore[misc]
     usual = {}
     for function in [*reversed(makers), gym.make]:
@@ -113,7 +120,7 @@ def usual_env_values(env_id: str) -> dict[str, Any]:
                 usual[key] = parameter.default
             elif example := _example(parameter.annotation):
                 usual[key] = example
-    return usual | {key: value for key, value in spec.kwargs.items() if value is not None}
+    return usual | {key: value for key, value in registered.items() if value is not None}
 
 
 def _example(annotation: Any) -> Any:
