@@ -41,7 +41,7 @@ cdef class Usage:
     cdef readonly object unrecordable  # by the reason
 
     def __init__(self):
-        self.credit, self.unrecordable = 0.02, Counter()
+        self.credit, self.unrecordable = 0.005, Counter()
 
 
 @cython.final
@@ -145,7 +145,7 @@ cdef class Session:
         if request.state == 0:
             self.step_detached(agent)
         else:
-            self.step_from_tree(agent)
+            self.step_from_tree(agent, replayed)
         if request.until_check < 0:  # at a varying distance, lest it keep step with the episodes
             request.until_check = 1 + (<uint64_t> request.position >> 20) % (2 * self.interval())
             self.issued[agent] = request.until_check
@@ -156,7 +156,7 @@ cdef class Session:
             self.lock.release()
         return 0
 
-    cdef int step_from_tree(self, Py_ssize_t agent) except -1:
+    cdef int step_from_tree(self, Py_ssize_t agent, int64_t replayed) except -1:
         cdef Request *request = &self.request_of[agent]
         cdef Py_ssize_t link = request.link
         cdef uint64_t position = request.position
@@ -174,7 +174,8 @@ cdef class Session:
             self.parked[agent] = data, count
             return self.step_detached(agent)
 
-        cdef double start = monotonic()
+        # Steps that can never be replayed, one after another, are no investment.
+        cdef double start = monotonic(), weight = 5 if link and not replayed else 1
         if link == 0 and not self.tree.is_full:
             link = self.recording.record(request.state, registers, request.action, position)
         if self.tree.outcomes[link].label:
@@ -188,7 +189,8 @@ cdef class Session:
             self.player.snapshots.restore(data, registers, False)
             self.advance(agent)
             self.attach(agent)
-        return self.charge(start, self.reset_seconds if request.action == self.player.n_actions else self.step_seconds)
+        is_reset = request.action == self.player.n_actions
+        return self.charge(start, self.reset_seconds if is_reset else self.step_seconds, weight)
 
     cdef int step_detached(self, Py_ssize_t agent) except -1:
         if self.holder != agent:
@@ -201,12 +203,12 @@ cdef class Session:
         if self.usage.credit > 20 * self.check_seconds or self.rebuilds_sets:
             start = monotonic()
             self.attach(agent)
-            self.charge(start, 0)
+            self.charge(start, 0, 1)
         return 0
 
-    cdef int charge(self, double start, double unavoidable) except -1:
+    cdef int charge(self, double start, double unavoidable, double weight) except -1:
         # Within a bound, as the process may have been paused.
-        self.usage.credit -= min(monotonic() - start, 0.01 + 100 * unavoidable) - unavoidable
+        self.usage.credit -= weight * (min(monotonic() - start, 0.01 + 100 * unavoidable) - unavoidable)
         return 0
 
     cdef list registers_of(self, Py_ssize_t agent, Py_ssize_t count):

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.stdint cimport intptr_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from fastrl.recording._trace cimport CUTS, EVEN, TEST, VALUE, the_trace
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.envs import recorded
 from fastrl._core.envs.recorded import Kind
 from fastrl._core.jit.compiler import function_address
@@ -18,6 +19,7 @@ from fastrl.recording import programs
 
 assert sizeof(Branch) == recorded.BRANCH.itemsize and sizeof(Outcome) == recorded.OUTCOME.itemsize
 assert sizeof(Request) == recorded.REQUEST.itemsize and FILE_SIZE == recorded.FILE_SIZE
+assert (BRANCH_LINKS, FIRST_LINK) == (recorded.BRANCH_LINKS, recorded.FIRST_LINK)
 
 MISMATCH = -1
 cdef int LOOP = Kind.LOOP, SEARCH = Kind.VALUE, MOST_REPEATS = recorded.MOST_REPEATS
@@ -41,11 +43,12 @@ cdef class Tree:
     """
 
     def __init__(self, Py_ssize_t n_actions, Py_ssize_t most_bytes):
-        self.n_actions, self.most_bytes, self.n_links = n_actions, most_bytes, n_actions + 1
-        # Pages that are never written take no memory.
+        self.n_actions, self.most_bytes = n_actions, most_bytes
+        # Pages that are never written take no memory. The limit is checked between additions.
+        branches = aligned_zeros((most_bytes // sizeof(Branch) + n_actions + 2**13,), recorded.BRANCH)
         self.arrays = Arrays(
-            np.zeros(most_bytes // 4 + 4 * n_actions + 2**23, np.int32),
-            np.zeros(most_bytes // 48 + 2**13, recorded.BRANCH),
+            branches.view(np.int32),
+            branches,
             np.zeros(most_bytes // 16 + 2**16, np.int64),
             np.zeros(most_bytes // ENTRY_BYTES + 16, recorded.OUTCOME),
             np.zeros(most_bytes // 64 + 2**16, recorded.INSTRUCTION),
@@ -58,7 +61,8 @@ cdef class Tree:
         signature = self.programs_part._numba_type_, int64, int64
         self.execute = <execute_t> <intptr_t> function_address(recorded.execute_at, signature)
         self.n_instructions = 1
-        self.labels, self.questions, self.formulas = [None], [None], [None]
+        self.labels, self.questions, self.formulas = [None], [], [None]
+        self.allocate(n_actions + 1, None)  # state 0, from which nothing is ever recorded
         self.states, self.state_ids, self.label_ids, self.outcome_ids = {}, {}, {}, {}
         self.masks, self.programs, self.templates, self.python_reasons = {}, {}, {}, {}
 
@@ -74,18 +78,22 @@ cdef class Tree:
 
     def branch(self, int32_t link):
         """Return the place of a branch's first child, and how many draws it skips."""
-        return self.branches[-link].children, self.branches[-link].skip
+        return _first_link(link), self.branches[-link].skip
 
     cpdef int32_t state_id(self, bytes data, Py_ssize_t n_registers) except -1:
         """Return where a state's links begin, or 0 if there is no room for it."""
         state = self.state_ids.get(data)
         if state is None:
-            if self.nbytes >= self.most_bytes:
+            if self.nbytes >= self.most_bytes and self.states:
                 return 0
-            state = self.n_links
-            self.n_links += self.n_actions + 1
+            if self.next_state + self.n_actions >= self.end_of_states:
+                size = max(self.n_actions + 1, 1024)  # many together, which suits the cache
+                self.next_state = BRANCH_LINKS * self.allocate(size, None)
+                self.end_of_states = self.next_state + size
+            state = self.next_state
+            self.next_state += self.n_actions + 1
             self.states[state], self.state_ids[data] = (data, n_registers), state
-            self.nbytes += len(data) + 4 * self.n_actions + 2 * ENTRY_BYTES
+            self.nbytes += len(data) + 2 * ENTRY_BYTES
         return state
 
     def outcome_id(self, Step step):
@@ -149,8 +157,8 @@ cdef class Tree:
         while link:
             branch = &self.branches[-link]
             if key == branch.a:
-                return branch.children
-            link = self.links[branch.children + 1 + (key > branch.a)]
+                return _first_link(link)
+            link = self.links[_first_link(link) + 1 + (key > branch.a)]
         return -1
 
     def insert(self, Py_ssize_t place, list events, int32_t outcome, is_loop):
@@ -182,8 +190,8 @@ cdef class Tree:
                     link = path[earlier][1]
                     skip = draw - last_draw - self.branches[-link].skip
                     self.n_loops += 1
-                    link, head = self.add_branch(Branch(LOOP, skip, 0, 0, 0, 0, 0), 1, None), link
-                    self.links[self.branches[-link].children] = head
+                    link, head = self.add_branch(_branch(LOOP, skip, 0), 1, None), link
+                    self.links[_first_link(link)] = head
                 else:
                     link = self.new_branch(kind, argument, draw - last_draw)
                     if kind == VALUE:
@@ -195,7 +203,7 @@ cdef class Tree:
             branch = &self.branches[-link]
             last_draw += branch.skip
             if branch.kind == LOOP:
-                place = branch.children
+                place = _first_link(link)
                 while path[len(path) - 1][1] != self.links[place]:
                     path.pop()
                 self.repeated.append((path.pop()[0], index))
@@ -210,37 +218,43 @@ cdef class Tree:
             if kind == VALUE:
                 key = _key(child)
                 while key != branch.a:
-                    place = branch.children + 1 + (key > branch.a)
+                    place = _first_link(link) + 1 + (key > branch.a)
                     if self.links[place] == 0:
-                        link = self.add_branch(Branch(SEARCH, 0, 0, 0, key, 0, 0), 3, None)
+                        if self.nbytes >= self.most_bytes:
+                            return 0
+                        link = self.add_branch(_branch(SEARCH, 0, key), 3, None)
                         publish()
                         self.links[place] = link
-                    branch = &self.branches[-self.links[place]]
+                    link = self.links[place]
+                    branch = &self.branches[-link]
                 child = 0
-            place, index = branch.children + <Py_ssize_t> child, index + 1
+            place, index = _first_link(link) + <Py_ssize_t> child, index + 1
         if self.links[place] == 0:
             publish()
             self.links[place] = outcome
             self.n_leaves += 1
         return self.links[place] if self.links[place] >= 0 else MISMATCH
 
+    cdef Py_ssize_t allocate(self, Py_ssize_t n_links, question) except -1:
+        """Return the first of as many branches as make room for so many links."""
+        cdef Py_ssize_t first = len(self.questions), count = (n_links - 1) // BRANCH_LINKS + 1
+        self.questions += [question] * count
+        self.nbytes += count * (sizeof(Branch) + 8)
+        return first
+
     cdef int32_t add_branch(self, Branch branch, Py_ssize_t n_children, question) except 0:
-        branch.children = self.n_links
-        self.n_links += n_children
-        self.nbytes += 4 * n_children + sizeof(Branch) + 8
-        self.branches[len(self.questions)] = branch
-        self.questions.append(question)
-        return 1 - len(self.questions)
+        cdef Py_ssize_t index = self.allocate(FIRST_LINK + n_children, question)
+        self.branches[index] = branch
+        return -index
 
     cdef int32_t new_branch(self, kind, argument, int32_t skip) except 0:
-        cdef Branch branch
+        cdef Branch branch = _branch(0, skip, 0)
         template = self.templates.get((kind, argument))
         if template is None:
             template = self.templates[kind, argument] = (kind, argument), *self._template(kind, argument)
             self.nbytes += 2 * ENTRY_BYTES
             self.n_rules += 1
         question, n_children, branch.kind, branch.argument, branch.a, branch.b, branch.c = template
-        branch.skip = skip
         return self.add_branch(branch, n_children, question)
 
     def _template(self, kind, argument):
@@ -277,6 +291,17 @@ cdef class Tree:
             self.nbytes += 2 * ENTRY_BYTES + 64 * len(program)
             self.n_rules += 1
         return start
+
+
+cdef inline Py_ssize_t _first_link(int32_t link) noexcept:
+    return FIRST_LINK - BRANCH_LINKS * <Py_ssize_t> link
+
+
+cdef inline Branch _branch(int32_t kind, int32_t skip, int64_t a) noexcept:
+    cdef Branch branch
+    memset(&branch, 0, sizeof(Branch))
+    branch.kind, branch.skip, branch.a = kind, skip, a
+    return branch
 
 
 cdef inline int _load(double *file, list registers) except -1:

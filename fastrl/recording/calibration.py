@@ -14,7 +14,7 @@ from fastrl.recording.programs import registers_in
 from fastrl.recording.recording import Recording
 
 _MOST_STEPS, _FIRST_EPISODE = 600, 100
-_ENOUGH = (150, 0.1), (20, 2.0)  # of a slow env: so many steps, once they have taken so long
+_ENOUGH = (150, 0.05), (20, 2.0)  # of a slow env: so many steps, once they have taken so long
 _EARLY = 25  # steps, by when a number whose value nearly every step needs is known for state
 
 

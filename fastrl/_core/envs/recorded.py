@@ -2,7 +2,8 @@
 
 A state owns a run of `links`: one for each action, then one for `reset`. A link is 0 until it is
 recorded, and then leads to a branch (negative) or an outcome (positive). A branch looks at a draw
-or at the agent's registers, and picks one of its own run of links.
+or at the agent's registers, and picks one of its own run of links. That run follows the branch in
+memory, so that both load together: `links` and `branches` are views of one array.
 """
 
 from enum import IntEnum
@@ -18,7 +19,7 @@ from fastrl._core.jit.calls import call_c
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import unlikely, wide_product
 from fastrl._core.jit.parts import Const, Part
-from fastrl._core.jit.spans import Mask, Span, span_at, window
+from fastrl._core.jit.spans import Mask, Span, prefetch, span_at, window
 from fastrl._core.observations import Indices, Vectors
 from fastrl._core.random import GOLDEN, split_mix
 from fastrl._core.rollout import Rollout
@@ -26,6 +27,7 @@ from fastrl._core.rollout import Rollout
 MOST_REPEATS = 64  # passes of rejection loops in one step; Python has tried that many
 # An agent's numbers: the constant of an instruction, a program's result, the registers, scratch.
 CONSTANT, RESULT, FIRST_REGISTER, FILE_SIZE = 0, 1, 2, 56
+BRANCH_LINKS, FIRST_LINK = 16, 10  # a branch's size, and where its run begins, counted in links
 _STEP_STRIDE = uint64(0xD1B54A32D192ED03)  # odd, and unrelated to the stride between draws
 
 
@@ -62,9 +64,9 @@ def _record(*fields: tuple[str, Any]) -> np.dtype[Any]:
 BRANCH = _record(
     ("kind", np.int32),
     ("skip", np.int32),  # how many draws on from the one last looked at
-    ("children", np.int32),
-    ("argument", np.int32),
+    ("argument", np.int64),
     *((name, np.int64) for name in "abc"),
+    ("first_links", "S24"),
 )
 OUTCOME = _record(
     ("state", np.int32),
@@ -92,7 +94,6 @@ REQUEST = _record(
 class Branch(Protocol):
     kind: int
     skip: int
-    children: int
     argument: int
     a: int
     b: int
@@ -240,20 +241,27 @@ class RecordedEnv(Env):
 
     def follow(self, link: int, position: uint64, file: Span[float]) -> int:
         """Return the outcome that the draws and the registers lead to, or 0."""
-        draw, repeats, bits = 0, 0, bits_at(position, 0)
+        draw, repeats = 0, 0
+        bits, next_bits = bits_at(position, 0), bits_at(position, 1)
         while link < 0:
-            branch = self.branches[-link]
-            if unlikely(branch.skip != 0):
+            branch, first = self.branches[-link], FIRST_LINK - BRANCH_LINKS * link
+            if branch.skip != 0:  # the next draw is ready, so that the branch need not wait for it
                 draw += branch.skip
-                bits = bits_at(position, draw)
+                bits = bits_at(position, draw) if unlikely(branch.skip != 1) else next_bits
+                next_bits = bits_at(position, draw + 1)
             top = int(int64(bits >> uint64(11)))
             if branch.kind == Kind.FEW_CUTS.value:
                 child = int(top >= branch.a) + int(top >= branch.b) + int(top >= branch.c)
             elif self.has_registers and branch.kind == Kind.COMPARE.value:
                 number = file[branch.argument] + _as_float(branch.a)
-                child = int((_as_float(branch.b) <= number) & (number <= _as_float(branch.c)))
+                # Its answer is rarely a surprise, so a jump beats waiting for the comparison.
+                if (_as_float(branch.b) <= number) & (number <= _as_float(branch.c)):
+                    link = self.links[first + 1]
+                    prefetch(self.branches, -link)  # which also keeps this a jump
+                    continue
+                child = 0
             elif branch.kind == Kind.EVEN.value:
-                child = wide_product(bits, int64(branch.argument))[0]
+                child = wide_product(bits, branch.argument)[0]
             elif branch.kind == Kind.CUTS.value:
                 child = self.cuts[branch.a + (top >> branch.argument)]
                 child += int(top >= self.cuts[branch.b + child])
@@ -265,7 +273,7 @@ class RecordedEnv(Env):
                     return 0
             else:
                 child = self.ask_registers(branch, file)
-            link = self.links[branch.children + child]
+            link = self.links[first + child]
         return link
 
     def ask_registers(self, branch: Branch, file: Span[float]) -> int:
