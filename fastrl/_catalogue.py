@@ -184,8 +184,10 @@ FAMILIES = {
         agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), 30),
         agents("neural_finite", partial(neural, lambda: list(models(False))[:2], False), 30),
         Family("networks", networks, _NETWORKS, patience=30),
+        Family("networks_avx512", networks, _NETWORKS, narrow=True, avx512=True, patience=30),
         Family("batches", batches, among("entry"), fixed={"masks"}, narrow=True),
     ]
+    if prebuilt.IS_X86 or not family.avx512
 }
 
 

@@ -38,8 +38,12 @@ def main() -> None:
         for setting in [each for each in os.environ if each.startswith(("NUMBA_", "FASTRL_"))]:
             del os.environ[setting]
         os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=empty)
-        with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-            results = [pool.submit(catalogue.build, name) for name in names]
+        spawn = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(arguments.jobs, spawn) as pool, ProcessPoolExecutor(1, spawn) as own:
+            results = [
+                (own if catalogue.FAMILIES[name].avx512 else pool).submit(catalogue.build, name)
+                for name in names
+            ]
     for result in results:  # one that fails leaves the others usable
         result.result()
     if not arguments.names:

@@ -1,6 +1,5 @@
 """Running the fused loop on the CPU, in chunks short enough for Ctrl-C and a progress bar."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from fastrl.envs.native import NativeEnv
 CHUNK_SECONDS = 0.025
 _GROUP_SIZE = 8
 _LARGEST_BLOCK = 256
+_INTEGERS = (int64,) * 5
 _LEAST_STEPS_A_THREAD = 50_000  # fewer take less time than starting one
 
 
@@ -83,13 +83,13 @@ class OnCpu:
         self._run = build_run(
             job, env, placement, group_size, group_size > 0 and not env.users_code
         )
-        self._code = python_entry(advance, (self._run._numba_type_, *[int64] * 5))
+        self._code = python_entry(advance, (self._run._numba_type_, *_INTEGERS))
         self._advance: Callable[..., int] = self._code
         self._seconds = 0.0  # that the calling thread has spent in the loop
         self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
         if job.python_policy:
             self._advance = _with_generators(self._advance, job)
-        self._stopped = threading.Event()
+        self._stopped = False
         may_prefetch = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
         self._prefetch = PrefetchRunner(job, self._run, self._code) if may_prefetch else None
 
@@ -105,7 +105,7 @@ class OnCpu:
                 while wait(workers, timeout=0.1).not_done:
                     self._report()
             except BaseException:
-                self._stopped.set()
+                self._stopped = True
                 raise
         for worker in workers:
             worker.result()
@@ -115,13 +115,13 @@ class OnCpu:
 
     def _work(self, worker: int, queue: deque[tuple[int, int]], stop: int) -> None:
         try:
-            while not self._stopped.is_set() and (block := _take(queue)):
+            while not self._stopped and (block := _take(queue)):
                 if self._advance_block(worker, *block, stop):
                     queue.append(block)
                 if worker == 0:
                     self._report()
         except BaseException:
-            self._stopped.set()
+            self._stopped = True
             self._job.agent_states["fault"] = 0
             raise
 

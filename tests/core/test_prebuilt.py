@@ -241,17 +241,18 @@ def test_bounds_checks_need_the_compiler(finds, monkeypatch):
 
 @pytest.mark.skipif(not prebuilt.IS_X86, reason="other architectures have one kind of processor")
 @pytest.mark.parametrize(
-    ("features", "kind"),
+    ("features", "kinds"),
     [
-        ("", "any"),
-        ("+avx,-avx2,-fma", "any"),
-        ("+avx,+fma,-avx2", None),  # its own code would round differently
-        (prebuilt.PROCESSORS.get("avx2", "") + ",+avx512f", "avx2"),
+        ("", ["any"]),
+        ("+avx,-avx2,-fma", ["any"]),
+        ("+avx,+fma,-avx2", []),  # its own code would round differently
+        (prebuilt.PROCESSORS.get("avx2", "") + ",+avx512f,-avx512vl", ["avx2"]),
+        (prebuilt.PROCESSORS.get("avx512"), ["avx512", "avx2"]),
     ],
 )
-def test_a_processor_gets_only_instructions_that_it_has(monkeypatch, features, kind):
+def test_a_processor_gets_only_instructions_that_it_has(monkeypatch, features, kinds):
     monkeypatch.setattr(numba.config, "CPU_FEATURES", features)
-    assert prebuilt._processor() == kind
+    assert prebuilt._processors() == kinds
 
 
 def test_the_build_has_all_that_fastrl_imports():

@@ -84,6 +84,7 @@ class Family:
     shared: Collection[str] = ()  # arguments' fields that take the same parts in every function
     narrow: bool = False  # quick code for common cases: all inlined, and preferred to the rest
     runs_kernels: bool = False  # functions of arrays really run. Only a process's first may ask.
+    avx512: bool = False  # for such processors alone. It needs a process of its own.
     patience: float = 2.5  # see `prebuilt.General`
 
     def runs(self, signature: tuple[Any, ...], convention: str) -> bool:
@@ -97,16 +98,19 @@ def build(family: Family, folder: Path) -> None:
     functions: dict[str, list[Any]] = {}
     wrappers, libraries = _context().create_module(family.name), []
     for number, (function, signature, convention) in enumerate(requests):
-        lower = compiler.compiled if family.runs(signature, convention) else _lowered
-        result, symbol = lower(function, signature), f"fastrl_{family.name}_{number}"
+        if family.runs(signature, convention):
+            result = compiler.compiled(function, signature)
+        else:
+            result = _lowered(function, signature, family.avx512)
+        symbol = f"fastrl_{family.name}_{number}"
         results = _wrap(wrappers, symbol, result, convention)
         libraries.append(result.library)
         arguments = [_pattern(kind, choices) for kind in signature]
         entry = {"symbol": symbol, "arguments": arguments, "results": results}
         functions.setdefault(prebuilt.key_of(function, convention), []).append(entry)
 
-    checksums = {}
-    for processor, code in _objects(_linked(wrappers, libraries, family.narrow)):
+    checksums, module = {}, _linked(wrappers, libraries, family.narrow)
+    for processor, code in _objects(module, family.avx512):
         (folder / f"{family.name}.{processor}.o").write_bytes(code)
         checksums[processor] = hashlib.sha256(code).hexdigest()
     index = {
@@ -216,13 +220,13 @@ def _context() -> Any:
     return cpu_target.target_context
 
 
-def _lowered(function: Any, signature: tuple[Any, ...]) -> Any:
+def _lowered(function: Any, signature: tuple[Any, ...], avx512: bool) -> Any:
     codegen = _context().codegen()
     with mock.patch.multiple(
         codegen,
         _library_class=_Library,
         set_env=lambda name, env: None,
-        _tm_features="+sse4.1,+bmi2" * prebuilt.IS_X86,  # see `_SUBSTITUTES`
+        _tm_features="+sse4.1,+bmi2" * prebuilt.IS_X86 + ",+avx512f" * avx512,  # see `_SUBSTITUTES`
     ):
         options = compiler.RULE_OPTIONS | {"forceinline": False}
         return numba.njit(signature, **options)(function).overloads[signature]
@@ -316,9 +320,9 @@ def _closed(module: Any, exported: set[str]) -> Any:
     return module
 
 
-def _objects(module: Any) -> Iterator[tuple[str, bytes]]:
+def _objects(module: Any, avx512: bool) -> Iterator[tuple[str, bytes]]:
     """Optimise for the best kind of processor, and yield the machine code for each."""
-    best = next(iter(prebuilt.PROCESSORS))
+    best = "avx512" if avx512 else "avx2" if prebuilt.IS_X86 else "any"
     machine = prebuilt.target_machine(prebuilt.PROCESSORS[best])
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization, options.slp_vectorization = True, False  # as in Numba
@@ -332,6 +336,6 @@ def _objects(module: Any) -> Iterator[tuple[str, bytes]]:
         raise RuntimeError(f"prebuilt code cannot hold an address, or call {sorted(outside)}")
     exported = {each.name for each in module.functions if each.name.startswith("fastrl_")}
     yield best, machine.emit_object(module)
-    if best != "any":
+    if best == "avx2":
         plain = _closed(llvm.parse_assembly(text.replace("@llvm.x86.", "@any.x86.")), exported)
         yield "any", prebuilt.target_machine("", level=1).emit_object(plain)

@@ -14,7 +14,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, ClassVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, dataclass_transform
 
 import numba
 import numpy as np
@@ -32,10 +32,24 @@ from numba.extending import (
     unbox,
 )
 
+from fastrl._core.jit._words import data_address, type_of, words_of
 from fastrl._core.jit.compiler import build_digest, rule
 from fastrl._core.jit.spans import INT, SpanType, mark_invariant, pack
 
 Const = Annotated[int, "known at compile time"]
+Value = TypeVar("Value")
+
+
+class _Lazy(Generic[Value]):
+    """A cached property. That of Python 3.11 takes a lock, which costs more than these do."""
+
+    def __init__(self, method: Callable[[Any], Value]) -> None:
+        self._method, self._name = method, method.__name__
+
+    def __get__(self, part: Any, owner: Any = None) -> Value:
+        if part is None:
+            return self  # type: ignore[return-value]
+        return part.__dict__.setdefault(self._name, self._method(part))
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -57,20 +71,18 @@ class Part:
     def __reduce__(self) -> Any:
         raise TypeError("a handle holds addresses and cannot be copied: copy or pickle the agent")
 
-    @functools.cached_property
+    @_Lazy
     def _numba_type_(self) -> "PartType":
-        kinds = [_kind(getattr(self, name), const) for name, const in self._fields.items()]
-        return _part_type(type(self), *kinds)
+        return type_of(self, _new_type)
 
-    @functools.cached_property
-    def _words(self) -> list[int]:
-        return layout(self, lambda array: array.ctypes.data, lambda part: part._words)
+    @_Lazy
+    def _block(self) -> Any:
+        return words_of(self)
 
-    @functools.cached_property
+    @_Lazy
     def address(self) -> int:
         """What compiled code is passed. It is valid for as long as this part lives."""
-        block = vars(self)["_block"] = np.array([*self._words, 0], np.int64)
-        return block.ctypes.data
+        return data_address(self._block)
 
 
 def outlive(part: Part) -> None:
@@ -83,8 +95,8 @@ def outlive(part: Part) -> None:
         return
     with _taking_a_page:
         arena, start = next(_pages)
-    block = np.ndarray(len(part._words), np.int64, memoryview(arena)[start:][: mmap.PAGESIZE])
-    block[:] = part._words
+    block = np.ndarray(len(part._block), np.int64, memoryview(arena)[start:][: mmap.PAGESIZE])
+    block[:] = part._block
     vars(part).update(address=block.ctypes.data, _lasting_block=block)
 
     def release() -> None:
@@ -117,20 +129,12 @@ def layout(part: Part, locate: Callable[[Any], int], nested: Callable[[Any], Any
     Its tag and its own fields come first. Specialised code knows the tag, the `Const` values and
     where each inner part starts. They are written too, for general code to read.
     """
-    kind = part._numba_type_
-    words, inner = [kind.tag], []
-    for name in part._fields:
-        value = getattr(part, name)
-        if isinstance(value, Part):
-            words.append(kind.fields[name][0])
-            inner += nested(value)
-        elif isinstance(value, np.ndarray):
-            words += locate(value), value.size
-        elif isinstance(value, float):
-            words.append(int(np.float64(value).view(np.int64)))
-        elif value is not None:
-            words.append(int(value))
-    return words + inner
+    return words_of(part, locate, lambda inner: np.array(nested(inner), np.int64)).tolist()
+
+
+def _new_type(part: Part) -> "PartType":
+    kinds = [_kind(getattr(part, name), const) for name, const in part._fields.items()]
+    return _part_type(type(part), *kinds)
 
 
 def _kind(value: Any, const: bool) -> Any:

@@ -21,13 +21,15 @@ import numba
 from numba import types
 from numba.core.codegen import get_host_cpu_features, initialize_llvm
 
+from fastrl._core.jit._words import data_address
 from fastrl._core.jit.interrupts import interrupts_deferred
 
 ROOT = Path(__file__).parents[1] / "machine_code"
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 # The features that each kind of processor has. The last is any processor of the architecture.
-PROCESSORS = {"avx2": "+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"} if IS_X86 else {}
-PROCESSORS["any"] = ""
+_AVX2 = "+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt"
+_X86 = {"avx512": f"{_AVX2},+avx512f,+avx512vl,+avx512dq,+avx512bw", "avx2": _AVX2}
+PROCESSORS = (_X86 if IS_X86 else {}) | {"any": ""}
 
 
 class General(NamedTuple):
@@ -120,7 +122,7 @@ def word_formats(kind: Any) -> Iterator[str]:
 
 def _flattener(kind: Any) -> Callable[[list[Any], Any], Any]:
     if isinstance(kind, types.Array):
-        return lambda words, array: words.extend((array.ctypes.data, *array.shape, *array.strides))
+        return lambda words, array: words.extend((data_address(array), *array.shape, *array.strides))
     if isinstance(kind, types.BaseTuple):
         members = list(map(_flattener, kind))
         return lambda words, values: [f(words, v) for f, v in zip(members, values, strict=True)]
@@ -168,7 +170,7 @@ _engines: list[Any] = []
 @functools.cache
 def _families() -> list[_Family]:
     """Return the families that this process may use, the narrowest first."""
-    families, processor = [], _processor()
+    families, processors = [], _processors()
     for path in () if numba.config.BOUNDSCHECK else folder().glob("*.json"):
         try:
             checksum, _, text = path.read_bytes().partition(b"\n")
@@ -176,19 +178,20 @@ def _families() -> list[_Family]:
             continue
         if hashlib.sha256(text).hexdigest().encode() == checksum:
             index = json.loads(text)
-            if processor and processor in index["checksums"]:
-                families.append(_Family(path, index, processor))
+            usable = [each for each in processors if each in index["checksums"]]
+            families += [_Family(path, index, each) for each in usable[:1]]
     return sorted(families, key=lambda family: not family.index["narrow"])
 
 
 @interrupts_deferred()
-def _processor() -> str | None:
-    """Return the best kind that the processor is of, if its results are those of Numba's code."""
+def _processors() -> list[str]:
+    """Return the kinds of code that run here and round as Numba's would, the best first."""
     asked = numba.config.CPU_FEATURES
     features = set((get_host_cpu_features() if asked is None else asked).split(","))
-    for name, needed in PROCESSORS.items():
-        if features >= set(needed.split(",")) - {""}:
-            # Polynomials and matrix products use fused multiply-adds wherever there are any.
-            fuses = bool(features & {"+fma", "+fma4"})
-            return None if IS_X86 and fuses != ("+fma" in needed) else name
-    return None
+    # Polynomials and matrix products use fused multiply-adds wherever there are any.
+    fuses = IS_X86 and bool(features & {"+fma", "+fma4"})
+    return [
+        name
+        for name, needed in PROCESSORS.items()
+        if features >= set(needed.split(",")) - {""} and fuses == ("+fma" in needed)
+    ]
