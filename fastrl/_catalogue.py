@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -30,14 +30,14 @@ TIMED: list[Any] = [0.1, fastrl.Linear(1, 0, steps=9), fastrl.Exponential(1, 0.5
 CONTROL = "CartPole-v1", "MountainCar-v0", "Acrobot-v1"
 
 
-def model(n_states: int, width: int, masked: bool = False, uneven: bool = False) -> fastrl.MDP:
-    """Return an MDP with two actions, `width` outcomes a pair, and unequal chances to start."""
-    shape = n_states, 2, width
+def model(n_states: int, width: int, masked: bool = False, uneven: bool = False, n_actions: int = 2) -> fastrl.MDP:
+    """Return an MDP with `width` outcomes a pair, and unequal chances to start."""
+    shape = n_states, n_actions, width
     chances = np.full(shape, 1 / width)
     if uneven:
         chances[1:] = np.arange(width) == 0
     states = np.arange(math.prod(shape)).reshape(shape) % n_states
-    mask = np.arange(2 * n_states).reshape(-1, 2) > 0 if masked else None
+    mask = np.arange(n_states * n_actions).reshape(shape[:2]) > 0 if masked else None
     start = np.arange(n_states) / math.comb(n_states, 2)
     outcomes = chances, states, np.ones(shape), states == 1
     return fastrl.MDP.from_outcomes(*outcomes, start=start, action_mask=mask, time_limit=9)
@@ -49,6 +49,10 @@ def models(masked: bool) -> Iterator[fastrl.MDP]:
         yield model(n_states, width, masked)
     for n_states in 3_000, 20_000:
         yield model(n_states, 9, masked, uneven=True)
+
+
+def recorded(name: str) -> Any:
+    return fastrl.compile(gym.wrappers.ClipReward(gym.make(name), -1, 1))
 
 
 def play(agent: Any, env: Any) -> None:
@@ -86,6 +90,8 @@ def tables(dtype: str) -> None:
             step(agent, small)
         for env in (*others, gym.make("Blackjack-v1")):
             play(fastrl.QLearning.for_env(env, dtype=dtype), env)
+        env = recorded("Taxi-v4")
+        play(fastrl.QLearning.for_env(env, dtype=dtype, use_action_mask=masked), env)
 
 
 def features() -> None:
@@ -99,12 +105,25 @@ def features() -> None:
         agent.encode(np.zeros(4))
 
 
-def quick_loops() -> None:
-    for cls, env in itertools.product((fastrl.QLearning, fastrl.Sarsa), list(models(False))[:4]):
+def quick_loops(classes: list[Any], envs: Iterable[Any], **options: Any) -> None:
+    for cls, env in itertools.product(classes, envs):
         for alpha, epsilon in zip((*TIMED[:2], fastrl.Settling()), TIMED, strict=True):
-            for n_agents in None, 8:
-                agent = cls.for_env(env, alpha=alpha, epsilon=epsilon, n_agents=n_agents)
-                agent.learn(env, steps=1, threads=1)
+            cls.for_env(env, alpha=alpha, epsilon=epsilon, **options).learn(env, 1, threads=1)
+
+
+def lone_agents() -> None:
+    sizes = itertools.product((9, 40_000), (1, 2))
+    quick_loops([fastrl.QLearning, fastrl.Sarsa], itertools.starmap(model, sizes))
+
+
+def populations() -> None:
+    quick_loops([fastrl.QLearning, fastrl.Sarsa], [model(9, 1), model(9, 2)], n_agents=8)
+
+
+def populations_of_few_actions() -> None:
+    for n_actions, dtype in itertools.product((2, 4, 6), ("float64", "float32")):
+        envs = (model(9, width, n_actions=n_actions) for width in (1, 2))
+        quick_loops([fastrl.QLearning], envs, n_agents=8, dtype=dtype)
 
 
 def batches() -> None:
@@ -137,6 +156,7 @@ def planners() -> None:
     lake = fastrl.MDP.from_env(gym.make("FrozenLake-v1", desc=["S" + "F" * 3000 + "G"]))
     for gamma in 0.99999, 1:
         fastrl.value_iteration(lake, gamma)
+    fastrl.QLearning(16, 4).learn(recorded("FrozenLake-v1"), steps=1)
     linear_solve._factorised(linear_solve.empty_chain(1, 0), np.zeros(1))
     for env in models(False):
         agent = fastrl.QLearning.for_env(env)
@@ -149,20 +169,26 @@ def among(*names: str) -> Callable[[str], bool]:
     return lambda name: name.startswith(tuple(f"fastrl._core.{each}" for each in names))
 
 
-_PLANNING = among("planning", "krylov", "envs.alias", "envs.user", "entry.handle._record")
+_PLANNING = among("planning", "krylov", "envs.alias", "envs.user", "entry.handle._record", "envs.recorded")
 _NETWORKS = among("jit.matmul", "neural.network")
 
 
-def agents(name: str, examples: Callable[[], None], patience: float = 2.5) -> Family:
+def agents(name: str, examples: Callable[[], None], patience: float = 1.5) -> Family:
     """Return a family whose loops and handles all take any of its learners."""
     return Family(
         name,
         examples,
         lambda name: not (_PLANNING(name) or _NETWORKS(name)),
-        fixed={"env", "observations"},
+        fixed={"env", "observations", "masks"},
         shared={"learner", "seen"},
         patience=patience,
     )
+
+
+def quick(name: str, examples: Callable[[], None], *fixed: str, patience: float) -> Family:
+    """Return a family with a whole loop for each algorithm and kind of table."""
+    names = {"learner", "table", "group_size", "on_copies", "cells_per_value", *fixed}
+    return Family(name, examples, among("loop"), names, narrow=True, patience=patience)
 
 
 # The first runs kernels. After it the slowest come first, so that the workers finish together.
@@ -173,14 +199,9 @@ FAMILIES = {
         agents("tables", partial(tables, "float64")),
         agents("tables32", partial(tables, "float32")),
         agents("features", features),
-        Family(
-            "quick_loops",
-            quick_loops,
-            among("loop"),
-            fixed={"learner", "table", "group_size", "on_copies", "cells_per_value"},
-            narrow=True,
-            patience=4,
-        ),
+        quick("lone_agents", lone_agents, patience=8),
+        quick("populations", populations, patience=1.5),
+        quick("few_actions", populations_of_few_actions, "n_actions", patience=2.5),
         agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), 30),
         agents("neural_finite", partial(neural, lambda: list(models(False))[:2], False), 30),
         Family("networks", networks, _NETWORKS, patience=30),

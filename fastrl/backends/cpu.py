@@ -1,5 +1,6 @@
 """Running the fused loop on the CPU, in chunks short enough for Ctrl-C and a progress bar."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from numba import int64
 from fastrl._core.entry.handle import MaskMemory
 from fastrl._core.jit.compiler import python_entry
 from fastrl._core.loop import Run, advance
+from fastrl._core.values.max_cache import MaxCache
 from fastrl.backends.global_random import Generators, key_of, spaces_in
 from fastrl.backends.job import NO_LIMIT, Job, Placement, steps_taken
 from fastrl.backends.prefetch import PrefetchRunner
@@ -89,8 +91,10 @@ class OnCpu:
         self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
         if job.python_policy:
             self._advance = _with_generators(self._advance, job)
-        self._stopped = False
+        self._stopped = threading.Event()
         may_prefetch = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
+        # A table that is small enough for summaries gains less than playing ahead costs.
+        may_prefetch &= not isinstance(getattr(self._run.learner, "table", None), MaxCache)
         self._prefetch = PrefetchRunner(job, self._run, self._code) if may_prefetch else None
 
     def run_until(self, stop: int) -> None:
@@ -105,7 +109,7 @@ class OnCpu:
                 while wait(workers, timeout=0.1).not_done:
                     self._report()
             except BaseException:
-                self._stopped = True
+                self._stopped.set()
                 raise
         for worker in workers:
             worker.result()
@@ -115,13 +119,13 @@ class OnCpu:
 
     def _work(self, worker: int, queue: deque[tuple[int, int]], stop: int) -> None:
         try:
-            while not self._stopped and (block := _take(queue)):
+            while not self._stopped.is_set() and (block := _take(queue)):
                 if self._advance_block(worker, *block, stop):
                     queue.append(block)
                 if worker == 0:
                     self._report()
         except BaseException:
-            self._stopped = True
+            self._stopped.set()
             self._job.agent_states["fault"] = 0
             raise
 

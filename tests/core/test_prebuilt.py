@@ -37,6 +37,10 @@ def masked(n_actions=4):
     return random_mdp(6, n_actions, action_mask=mask | ~mask.any(axis=1, keepdims=True))
 
 
+def recorded():
+    return fastrl.compile(gym.wrappers.ClipReward(lake(), 0, 0.5))
+
+
 def pole():
     return gym.make("CartPole-v1")
 
@@ -70,6 +74,7 @@ def both(work):
         (fastrl.NStepSarsa, lambda: gym.make("Acrobot-v1"), BINS),
         (fastrl.SarsaLambda, lambda: gym.make("MountainCar-v0"), TILES),
         (fastrl.QLambda, masked, {"dtype": "float32"}),
+        (fastrl.QLearning, recorded, {}),
         (fastrl.DQN, pole, {}),
         (fastrl.ActorCritic, lake, {"n_agents": 2}),
     ],

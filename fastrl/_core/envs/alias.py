@@ -42,9 +42,10 @@ def fill_cells(job: AliasJob, first_pair: int, last_pair: int) -> None:
                 own = first + (column if column < count else donor)
                 alias = first + donor if share < 1.0 else own
                 threshold = share * 2.0**32 + 0.5 if share < 1.0 - 2.0**-32 else 2.0**32 - 1.0
-                job.cells[3 * index] = int(threshold)
-                job.cells[3 * index + 1], job.rewards[2 * index] = job.codes[own], job.reward[own]
-                job.cells[3 * index + 2] = job.codes[alias]
+                cell = 3 * index - 2 * (index % stride)
+                job.cells[cell] = int(threshold)
+                job.cells[cell + stride], job.rewards[2 * index] = job.codes[own], job.reward[own]
+                job.cells[cell + 2 * stride] = job.codes[alias]
                 job.rewards[2 * index + 1] = job.reward[alias]
                 if share >= 1.0 or column == donor:
                     break

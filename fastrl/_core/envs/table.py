@@ -10,7 +10,7 @@ import numpy as np
 from fastrl._core.agent_state import AgentState
 from fastrl._core.envs.base import Env
 from fastrl._core.jit.compiler import rule
-from fastrl._core.jit.intrinsics import wide_product
+from fastrl._core.jit.intrinsics import in_register, select, unlikely, wide_product
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Mask, Span, prefetch, prefetch_all, window
 from fastrl._core.random import draw, restart
@@ -60,7 +60,7 @@ class Padded(OutcomeSampler):
     so it loads while the agent's row does: one cache miss a step in place of two in a row.
     """
 
-    cells: Span[int]  # [state, column, action]
+    cells: Span[int]  # [state, column, word of the cell, action]
     rewards: Span[float]  # [state, column, action, side]
     width: Const
 
@@ -72,9 +72,10 @@ class Padded(OutcomeSampler):
 
     def sample(self, state: int, random_bits: np.uint64, action: int) -> tuple[int, float]:
         column, fraction = wide_product(random_bits, self.width)
-        index = (state * self.width + column) * self.n_actions + action
-        code, side = _read_cell(self.cells, index, fraction)
-        return code, np.float64(self.rewards[2 * index + side])
+        first = (state * self.width + column) * self.n_actions
+        cells = window(self.cells, 3 * first, 3 * self.n_actions)
+        code, side = _read_cell(cells, action, self.n_actions, fraction)
+        return code, np.float64(self.rewards[2 * (first + action) + side])
 
 
 class Csr(OutcomeSampler):
@@ -91,7 +92,7 @@ class Csr(OutcomeSampler):
         pair = state * self.n_actions + action
         first = self.offsets[pair]
         column, fraction = wide_product(random_bits, self.offsets[pair + 1] - first)
-        code, side = _read_cell(self.cells, first + column, fraction)
+        code, side = _read_cell(self.cells, 3 * (first + column), 1, fraction)
         return code, np.float64(self.rewards[2 * (first + column) + side])
 
 
@@ -108,11 +109,13 @@ class TableEnv(Env):
         # A deterministic problem draws nothing, so its run equals that in the real env.
         bits = draw(agent) if self.n_starts > 1 else np.uint64(0)
         column, fraction = wide_product(bits, self.n_starts)
-        return self.arrive(agent, rollout, _read_cell(self.starts, column, fraction)[0])
+        return self.arrive(agent, rollout, _read_cell(self.starts, 3 * column, 1, fraction)[0])
 
     def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[int, float, bool]:
         code, reward = self.sampler.sample(rollout.env_state, rollout.random_bits, action)
-        return self.arrive(agent, rollout, code ^ (code >> 63)), reward, code < 0
+        if unlikely(code < 0):  # as a branch, which keeps this out of the wait for the next state
+            return self.arrive(agent, rollout, ~code), reward, True
+        return self.arrive(agent, rollout, code), reward, False
 
     def arrive(self, agent: AgentState, rollout: Rollout, state: int) -> int:
         rollout.env_state, rollout.random_bits = state, self.sampler.draw_bits(agent)
@@ -127,6 +130,8 @@ class TableEnv(Env):
 
 
 @rule
-def _read_cell(cells: Span[int], index: int, fraction: np.uint64) -> tuple[int, int]:
-    side = int(np.uint32(fraction >> np.uint64(32)) >= np.uint32(cells[3 * index]))
-    return cells[3 * index + 1 + side], side
+def _read_cell(cells: Span[int], at: int, stride: int, fraction: np.uint64) -> tuple[int, int]:
+    """Both codes load beside the threshold, where choosing an address would add a load's wait."""
+    is_alias = np.uint32(fraction >> np.uint64(32)) >= np.uint32(cells[at])
+    own, alias = in_register(cells[at + stride]), in_register(cells[at + 2 * stride])
+    return select(is_alias, alias, own), int(is_alias)

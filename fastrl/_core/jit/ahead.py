@@ -117,7 +117,7 @@ def build(family: Family, folder: Path) -> None:
         "functions": functions,
         "choices": [variants for _, variants in choices.values()],
         "checksums": checksums,
-        "narrow": family.narrow,
+        "rank": -len(family.fixed) - family.avx512 if family.narrow else 0,
         "patience": family.patience,
     }
     text = json.dumps(index).encode()
@@ -153,7 +153,7 @@ def _generalised(requests: list[Request], family: Family) -> list[Request]:
 
     def fixed_in(part: Any, skipped: Collection[str] = ()) -> Iterator[Any]:
         for name, (_, kind) in part.fields.items():
-            if name in family.fixed:
+            if name in family.fixed and isinstance(kind, PartType | types.Literal):
                 yield name, kind.shape if _is_part(kind) else kind
             if _is_part(kind) and name not in skipped:
                 yield from fixed_in(kind)

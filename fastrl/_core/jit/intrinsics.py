@@ -36,6 +36,18 @@ def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @intrinsic
+def in_register(typing: Any, number: Any) -> Any:
+    """Pass an integer on, and keep LLVM from putting off the load that gives it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if on_gpu(context):
+            return values[0]
+        return builder.asm(ir.FunctionType(INT, [INT]), "", "=r,0", values, side_effect=False)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def blend(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """`select` for floats. x86 has a branch-free choice of floats only for vectors."""
 

@@ -180,7 +180,7 @@ def _families() -> list[_Family]:
             index = json.loads(text)
             usable = [each for each in processors if each in index["checksums"]]
             families += [_Family(path, index, each) for each in usable[:1]]
-    return sorted(families, key=lambda family: not family.index["narrow"])
+    return sorted(families, key=lambda family: family.index["rank"])
 
 
 @interrupts_deferred()

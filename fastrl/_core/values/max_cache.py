@@ -75,6 +75,9 @@ class MaxCache(Table):
         for state in range(self.n_states):
             self.summarise(agent, state)
 
+    def prefetch(self, agent: AgentState, state: int) -> None:
+        self.table.prefetch(agent, state)
+
     def summarise(self, agent: AgentState, state: int) -> None:
         row, summary = self.table.row(agent, state), self.summaries[agent.summary + state]
         mask = window(self.masks, state * self.n_actions, self.n_actions)
