@@ -34,7 +34,7 @@ class Learning:
 class OneAgent(Learning):
     params = (
         cases("QLearning", "Sarsa"),
-        cases("Taxi", "CliffWalking", "FrozenLake 8x8", "1000x64x3", "1000000x4x3"),
+        cases("Taxi", "CliffWalking", "FrozenLake 8x8", "1000x64x3", "20000x4x3", "1000000x4x3"),
     )
     param_names = "algorithm", "problem"
 
@@ -76,14 +76,39 @@ class Features(Learning):
 
 
 class Population(Learning):
-    params, param_names = cases(64, 4096, 65_536), ("n_agents",)
+    params = cases("QLearning", "Sarsa"), cases(64, 4096, 65_536)
+    param_names = "algorithm", "n_agents"
 
-    def setup(self, n_agents):
+    def setup(self, algorithm, n_agents):
         env, steps = problem("FrozenLake 4x4")[0], 2**24 // n_agents
-        self.prepare(fastrl.QLearning, env, steps, n_agents=n_agents, dtype=np.float32)
+        self.prepare(getattr(fastrl, algorithm), env, steps, n_agents=n_agents, dtype=np.float32)
 
-    def peakmem_learn(self, _):
+    def peakmem_learn(self, *_):
         self.learn()
+
+
+class General(Learning):
+    """The prebuilt code, which a job runs until it has paid for its specialisation."""
+
+    params = cases("QLearning", "ExpectedSarsa"), cases(None, 64)
+    param_names = "algorithm", "n_agents"
+
+    def setup(self, algorithm, n_agents):
+        env, steps = problem("FrozenLake 8x8")[0], STEPS // (n_agents or 1)
+        self.prepare(getattr(fastrl, algorithm), env, steps, n_agents=n_agents)
+
+    def learn(self):
+        from fastrl._core.jit.compiler import specialising  # which early commits lack
+
+        with specialising("never"):
+            return super().learn()
+
+
+class ShortRuns(Learning):
+    params, param_names = cases(10_000, 100_000), ("steps",)
+
+    def setup(self, steps):
+        self.prepare(fastrl.QLearning, problem("Taxi")[0], steps)
 
 
 class PythonEnv(Learning):
@@ -112,6 +137,9 @@ class Calls:
     def time_short_learns(self, _):
         for _ in range(100):
             self.agent.learn(self.env, steps=100)
+
+    def time_one_step(self, _):
+        self.agent.learn(self.env, steps=1)
 
     def time_callbacks(self, _):
         self.agent.learn(self.env, steps=10_000, points=1000, callback=lambda *_: False)

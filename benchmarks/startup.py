@@ -1,11 +1,12 @@
 """Import time and first-call time, each in a new interpreter."""
 
-from .comparisons.startup import TRAIN
+from .comparisons.startup import PROGRAMS
+from .problems import cases
 
 EMPTY_CACHE = """
 import os, tempfile
 folder = tempfile.TemporaryDirectory()
-os.environ["NUMBA_CACHE_DIR"] = folder.name
+os.environ.update(NUMBA_CACHE_DIR=folder.name, FASTRL_SPECIALISE="auto")
 """
 
 
@@ -13,13 +14,8 @@ def timeraw_import():
     return "import fastrl"
 
 
-def timeraw_first_call_with_a_cold_cache():
-    return TRAIN.format("Taxi-v4"), EMPTY_CACHE
+class EmptyCache:
+    params, param_names = cases(*PROGRAMS), ("program",)
 
-
-class WarmCache:
-    def setup(self):
-        exec(TRAIN.format("Taxi-v4"), {})
-
-    def timeraw_first_call(self):
-        return TRAIN.format("Taxi-v4")
+    def timeraw_first_call(self, program):
+        return PROGRAMS[program], EMPTY_CACHE

@@ -30,7 +30,9 @@ TIMED: list[Any] = [0.1, fastrl.Linear(1, 0, steps=9), fastrl.Exponential(1, 0.5
 CONTROL = "CartPole-v1", "MountainCar-v0", "Acrobot-v1"
 
 
-def model(n_states: int, width: int, masked: bool = False, uneven: bool = False, n_actions: int = 2) -> fastrl.MDP:
+def model(
+    n_states: int, width: int, masked: bool = False, uneven: bool = False, n_actions: int = 2
+) -> fastrl.MDP:
     """Return an MDP with `width` outcomes a pair, and unequal chances to start."""
     shape = n_states, n_actions, width
     chances = np.full(shape, 1 / width)
@@ -169,7 +171,9 @@ def among(*names: str) -> Callable[[str], bool]:
     return lambda name: name.startswith(tuple(f"fastrl._core.{each}" for each in names))
 
 
-_PLANNING = among("planning", "krylov", "envs.alias", "envs.user", "entry.handle._record", "envs.recorded")
+_PLANNING = among(
+    "planning", "krylov", "envs.alias", "envs.user", "entry.handle._record", "envs.recorded"
+)
 _NETWORKS = among("jit.matmul", "neural.network")
 
 

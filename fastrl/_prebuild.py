@@ -39,7 +39,10 @@ def main() -> None:
             del os.environ[setting]
         os.environ.update(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=empty)
         spawn = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(arguments.jobs, spawn) as pool, ProcessPoolExecutor(1, spawn) as own:
+        with (
+            ProcessPoolExecutor(arguments.jobs, spawn) as pool,
+            ProcessPoolExecutor(1, spawn) as own,
+        ):
             results = [
                 (own if catalogue.FAMILIES[name].avx512 else pool).submit(catalogue.build, name)
                 for name in names

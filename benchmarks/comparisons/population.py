@@ -29,5 +29,6 @@ def compare(problems=PROBLEMS):
                 seconds(lambda: numba_loop.train(*work, np.float32), 2),  # noqa: B023
                 seconds(lambda: jax_scan.train(*work), 1),  # noqa: B023
             )
-            ours = learning(fastrl.QLearning, env, steps, n_agents=n_agents, dtype=np.float32)
-            yield f"{name}, {n_agents} agents × {steps:,} steps", ours, rival
+            for cls in fastrl.QLearning, fastrl.Sarsa:
+                ours = learning(cls, env, steps, n_agents=n_agents, dtype=np.float32)
+                yield f"{cls.__name__}, {name}, {n_agents} × {steps:,}", ours, rival

@@ -87,7 +87,9 @@ class OnCpu:
         )
         self._code = python_entry(advance, (self._run._numba_type_, *_INTEGERS))
         self._advance: Callable[..., int] = self._code
-        self._seconds = 0.0  # that the calling thread has spent in the loop
+        # A recorded env runs most of its first steps in Python, which says nothing of the rest.
+        self._steady_from = self._code.spent + (0.0 if env.interleaves else 0.5)
+        self._seconds = self._clock = 0.0  # see `_plan_ahead`
         self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
         if job.python_policy:
             self._advance = _with_generators(self._advance, job)
@@ -152,16 +154,19 @@ class OnCpu:
             pace.adapt(taken, seconds)
             if self._prefetch:
                 pace.steps = self._prefetch.record_speed(taken, seconds, pace.steps)
-        if worker == 0 and more:
+        if worker == 0:
             self._plan_ahead(seconds)
         return more
 
     def _plan_ahead(self, seconds: float) -> None:
-        """Tell the loop how long the rest of the job will take, at the speed so far."""
+        """Tell the loop how long the rest of the job will take, going by its latest speed."""
         self._seconds += seconds
-        if self._seconds > CHUNK_SECONDS and (done := self._mean_clock() / self._job.total):
-            left = self._seconds * (1 / done - 1)
-            (self._prefetch or self._code).expect(left)
+        if self._seconds < CHUNK_SECONDS or (clock := self._mean_clock()) >= self._job.total:
+            return
+        gained, left = clock - self._clock, self._job.total - clock
+        steady = gained > 0 and self._code.spent >= self._steady_from
+        (self._prefetch or self._code).expect(self._seconds * left / gained if steady else 0.0)
+        self._seconds, self._clock = 0.0, clock
 
     def _mean_clock(self) -> float:
         return self._job.mean_clock(self._job.rollouts[:: 1 + len(self._job.rollouts) // 1000])

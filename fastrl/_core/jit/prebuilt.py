@@ -122,7 +122,9 @@ def word_formats(kind: Any) -> Iterator[str]:
 
 def _flattener(kind: Any) -> Callable[[list[Any], Any], Any]:
     if isinstance(kind, types.Array):
-        return lambda words, array: words.extend((data_address(array), *array.shape, *array.strides))
+        return lambda words, array: words.extend(
+            (data_address(array), *array.shape, *array.strides)
+        )
     if isinstance(kind, types.BaseTuple):
         members = list(map(_flattener, kind))
         return lambda words, values: [f(words, v) for f, v in zip(members, values, strict=True)]
