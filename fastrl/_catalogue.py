@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +20,9 @@ import fastrl
 from fastrl._core.entry import table_batch
 from fastrl._core.jit import ahead, matmul, prebuilt
 from fastrl._core.jit.ahead import Family
+from fastrl.agents.tabular import storage
+from fastrl.backends import prefetch
+from fastrl.envs import from_mdp
 from fastrl.models import linear_solve
 
 TABULAR: list[Any] = [
@@ -114,8 +118,14 @@ def quick_loops(classes: list[Any], envs: Iterable[Any], **options: Any) -> None
 
 
 def lone_agents() -> None:
-    sizes = itertools.product((9, 40_000), (1, 2))
-    quick_loops([fastrl.QLearning, fastrl.Sarsa], itertools.starmap(model, sizes))
+    classes, sizes = [fastrl.QLearning, fastrl.Sarsa], list(itertools.product((9, 40_000), (1, 2)))
+    quick_loops(classes, itertools.starmap(model, sizes))
+    with (  # as for very large models
+        mock.patch.object(from_mdp, "_PREFETCH_BYTES", 0),
+        mock.patch.object(prefetch, "_LEAST_STEPS", 0),
+        mock.patch.object(storage, "_MOST_CACHED_STATES", 0),
+    ):
+        quick_loops(classes, itertools.starmap(model, sizes))
 
 
 def populations() -> None:
@@ -126,6 +136,18 @@ def populations_of_few_actions() -> None:
     for n_actions, dtype in itertools.product((2, 4, 6), ("float64", "float32")):
         envs = (model(9, width, n_actions=n_actions) for width in (1, 2))
         quick_loops([fastrl.QLearning], envs, n_agents=8, dtype=dtype)
+
+
+def predictors() -> None:
+    for env in (model(9, 1), model(9, 2), model(3_000, 9, uneven=True)):
+        dense = np.ones((env.n_states, 2))
+        classes = fastrl.TD, fastrl.TDRC, fastrl.EmphaticTD
+        for cls, features, alpha in itertools.product(classes, (None, dense), TIMED):
+            policy = np.zeros(env.n_states, int)
+            agent = cls.for_env(env, policy=policy, features=features, alpha=alpha)
+            agent.learn(env, steps=1)
+            step(agent, env, masks=False)
+            assert agent.v is not None
 
 
 def batches() -> None:
@@ -177,13 +199,13 @@ _PLANNING = among(
 _NETWORKS = among("jit.matmul", "neural.network")
 
 
-def agents(name: str, examples: Callable[[], None], patience: float = 1.5) -> Family:
+def agents(name: str, examples: Callable[[], None], *fixed: str, patience: float = 1.5) -> Family:
     """Return a family whose loops and handles all take any of its learners."""
     return Family(
         name,
         examples,
         lambda name: not (_PLANNING(name) or _NETWORKS(name)),
-        fixed={"env", "observations", "masks"},
+        fixed={"env", "observations", "masks", *fixed},
         shared={"learner", "seen"},
         patience=patience,
     )
@@ -192,7 +214,9 @@ def agents(name: str, examples: Callable[[], None], patience: float = 1.5) -> Fa
 def quick(name: str, examples: Callable[[], None], *fixed: str, patience: float) -> Family:
     """Return a family with a whole loop for each algorithm and kind of table."""
     names = {"learner", "table", "group_size", "on_copies", "cells_per_value", *fixed}
-    return Family(name, examples, among("loop"), names, narrow=True, patience=patience)
+    return Family(
+        name, examples, among("loop", "tabular.prefetch"), names, narrow=True, patience=patience
+    )
 
 
 # The first runs kernels. After it the slowest come first, so that the workers finish together.
@@ -206,8 +230,11 @@ FAMILIES = {
         quick("lone_agents", lone_agents, patience=8),
         quick("populations", populations, patience=1.5),
         quick("few_actions", populations_of_few_actions, "n_actions", patience=2.5),
-        agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), 30),
-        agents("neural_finite", partial(neural, lambda: list(models(False))[:2], False), 30),
+        agents("predictors", predictors, "weights", "width"),
+        agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), patience=30),
+        agents(
+            "neural_finite", partial(neural, lambda: list(models(False))[:2], False), patience=30
+        ),
         Family("networks", networks, _NETWORKS, patience=30),
         Family("networks_avx512", networks, _NETWORKS, narrow=True, avx512=True, patience=30),
         Family("batches", batches, among("entry"), fixed={"masks"}, narrow=True),

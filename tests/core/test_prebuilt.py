@@ -75,6 +75,7 @@ def both(work):
         (fastrl.SarsaLambda, lambda: gym.make("MountainCar-v0"), TILES),
         (fastrl.QLambda, masked, {"dtype": "float32"}),
         (fastrl.QLearning, recorded, {}),
+        (fastrl.TDRC, lake, {"policy": np.full((16, 4), 0.25), "features": np.tri(16, 11)}),
         (fastrl.DQN, pole, {}),
         (fastrl.ActorCritic, lake, {"n_agents": 2}),
     ],
@@ -193,8 +194,6 @@ LEFT_TO_NUMBA = {
     "UserEnv",  # the user's own code is compiled in any case
     "SarsaOfPolicy",
     "Batches",
-    "Prefetcher",  # only for jobs that are long enough to be specialised
-    "PrefetchingEnv",
 }
 
 
