@@ -143,7 +143,7 @@ class Regret:
     """What each player could gain in discounted value, by a best response to the others.
 
     A session's play is a Nash equilibrium where `on_path` is 0 for all, up to rounding, and
-    subgame perfect where `off_path` is too.
+    subgame perfect where `off_path` is too. With `one_step`, only the second still holds.
 
     Attributes:
         on_path: `[session, player]`, the largest gain among the states of the long run.
@@ -240,13 +240,15 @@ def impulse_response(
     return ImpulseResponse(*_follow(paths, place, steps, (player, action)), *baseline, _names=names)
 
 
-def regret(paths: Paths, start: Place, names: tuple[Any, ...], gammas: list[Any]) -> Regret:
+def regret(paths: Paths, start: Place, gammas: list[Any], one_step: bool) -> Regret:
     tables, count = paths.tables, len(start.states)
-    shape = count, len(names), tables.n_states
+    shape = count, len(gammas), tables.n_states
     checks.fits_in_memory(f"The regret of {count:,} sessions", 32 * math.prod(shape))
     values, gains = np.empty(shape), np.empty(shape)
     for player, gamma in enumerate(gammas):
-        own, best = best_response.values(player, tables, paths.strategies, np.full(count, gamma))
+        own, best = best_response.values(
+            player, tables, paths.strategies, np.full(count, gamma), one_step
+        )
         values[:, player] = own
         gains[:, player] = np.subtract(best, own, out=np.zeros_like(own), where=best != own)
     visited = np.zeros((count, 1, tables.n_states), bool)

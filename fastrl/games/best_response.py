@@ -42,7 +42,7 @@ def faced_by(player: int, tables: Tables, strategies: list[Any], sessions: slice
 
 
 def values(
-    player: int, tables: Tables, strategies: list[Any], gammas: NDArray[np.float64]
+    player: int, tables: Tables, strategies: list[Any], gammas: NDArray[np.float64], one_step: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return `[session, state]` twice: the value of a player's strategy, and of a best response."""
     own, best = np.empty((2, len(gammas), tables.n_states))
@@ -63,9 +63,10 @@ def values(
                 first = np.arange(n_actions) == 0
                 policy = np.where(moves[:, None], policy[:, views.of_state], first)
             mdp, policy = problem.mdp(), policy.reshape(-1, *policy.shape[2:])
-            solutions = evaluate_policy(mdp, policy, gamma), policy_iteration(mdp, gamma)
-            for table, solution in zip((own, best), solutions, strict=True):
-                table[sessions] = solution.v.reshape(len(sessions), -1)[:, shown] * ~tables.over
+            kept = evaluate_policy(mdp, policy, gamma)
+            changed = kept.q.max(axis=1) if one_step else policy_iteration(mdp, gamma).v
+            for table, v in (own, kept.v), (best, changed):
+                table[sessions] = v.reshape(len(sessions), -1)[:, shown] * ~tables.over
     return own, np.maximum(own, best)  # which only rounding could reverse
 
 

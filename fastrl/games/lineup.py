@@ -79,15 +79,16 @@ class Lineup:
             )
         self.n_sessions = max(sizes.values(), default=1)
 
-    def flags(self, name: str, value: Any) -> list[bool]:
-        """Return a flag for each seat, from one for all or one for each."""
-        flags = checks.flags(name, value)
-        if flags.shape not in ((), (len(self.players),)):
-            raise ValueError(
-                f"{name} must be True, False or a list of {len(self.players)} of those, one for "
-                f"each player, got {value!r}"
-            )
-        return np.broadcast_to(flags, len(self.players)).tolist()
+
+def flags_for_each(name: str, value: Any, n_players: int) -> list[bool]:
+    """Return a flag for each player, from one for all or one for each."""
+    flags = checks.flags(name, value)
+    if flags.shape not in ((), (n_players,)):
+        raise ValueError(
+            f"{name} must be True, False or a list of {n_players} of those, one for each player, "
+            f"got {value!r}"
+        )
+    return np.broadcast_to(flags, n_players).tolist()
 
 
 def _listed(players: Any, names: tuple[Any, ...], absent: int | None) -> list[Any]:

@@ -25,7 +25,7 @@ from fastrl.games.seating import Outlook, Roles, Stage
 from fastrl.games.strategies import fixed_by_view, read_views
 from fastrl.games.tables import Tables
 
-_GROUP_SIZE = 8
+_GROUP_SIZE, _LOCKSTEP_SIZE = 8, 16
 _LARGEST_BLOCK = 256
 _LEAST_STEPS_A_THREAD = 50_000  # fewer take less time than starting one
 
@@ -138,12 +138,12 @@ class OnTables:
         if light and length.clock == "steps":
             threads = max(1, min(threads, count * length.total // _LEAST_STEPS_A_THREAD))
         dynamics, group_size = tables.dynamics(any(roles.counterfactual)), 1
+        size = sum(agent._nbytes for agent in agents) // count
         if dynamics.is_repeated and any(
             seating.suits_lockstep(roles, n) for n in range(len(outlooks))
         ):
-            group_size = N_LANES
+            group_size = N_LANES if N_LANES * size <= CACHE_BYTES else _LOCKSTEP_SIZE
         elif light:
-            size = sum(agent._nbytes for agent in agents) // count
             group_size = int(np.clip(2 * CACHE_BYTES // max(size, 1), 2, _GROUP_SIZE))
         group_size = min(group_size, -(-count // threads))
         self._match = sessions.build(dynamics, tables.rewards, outlooks, threads, group_size)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrl._common import checks
 from fastrl.agents import plotting
-from fastrl.agents.allowed import LARGEST_SEED, Range
+from fastrl.agents.allowed import LARGEST_SEED, Flag, Range
 from fastrl.agents.base import Agent
 from fastrl.games import analysis
 from fastrl.games.analysis import ImpulseResponse, LongRun, Regret
@@ -117,7 +117,7 @@ class PlayResult:
                 )
         return analysis.impulse_response(paths, self._place, self._game.names, index, action, count)
 
-    def regret(self, gamma: float | None = None) -> Regret:
+    def regret(self, gamma: float | None = None, *, one_step: bool = False) -> Regret:
         """Find what each player could gain by a best response to the others, by policy iteration.
 
         A player that sees less than the state is held to its observation if that tells it all
@@ -127,6 +127,8 @@ class PlayResult:
         Args:
             gamma: The discount. By default it is each agent's own, and for a fixed policy that of
                 the first agent.
+            one_step: Allow only one move to be changed, after which the player returns to its
+                policy. A best response may gain far more, by steering play off the path.
 
         Returns:
             A `Regret`, with `on_path` and `off_path` as `[session, player]`.
@@ -138,13 +140,14 @@ class PlayResult:
             MemoryError: The result would not fit in memory.
         """
         paths, known = self._paths("regret"), [each for each in self._gammas if each is not None]
+        one_step = Flag().checked("regret: one_step", one_step)
         if gamma is not None:
             gammas = [Range(0, 1).checked("regret: gamma", gamma, None)] * len(self._gammas)
         elif known:
             gammas = [known[0] if each is None else each for each in self._gammas]
         else:
             raise ValueError("regret needs gamma=, as no player is an agent with a discount")
-        return analysis.regret(paths, self._place, self._game.names, gammas)
+        return analysis.regret(paths, self._place, gammas, one_step)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each player's reward a step: the mean over the sessions that were still playing.

@@ -23,7 +23,7 @@ from fastrl.agents.schedules import counts_type, rule_for
 from fastrl.agents.tabular.base import TabularAgent
 from fastrl.agents.tabular.masks import RememberedMasks
 from fastrl.backends.job import Placement
-from fastrl.games.lineup import FixedPolicy, Lineup
+from fastrl.games.lineup import FixedPolicy, Lineup, flags_for_each
 
 # These rules are done with a transition's discount by the time that they meet the next.
 _ANY_DISCOUNTS = (
@@ -70,9 +70,11 @@ class Roles:
 
     def __init__(self, lineup: Lineup, learn: Any, counterfactual: Any, watched: bool) -> None:
         self.lineup, players = lineup, lineup.players
-        asked = zip(players, lineup.flags("learn", learn), strict=True)
+        asked = zip(players, flags_for_each("learn", learn, len(players)), strict=True)
         self.learns = [isinstance(player, Agent) and flag for player, flag in asked]
-        asked = zip(self.learns, lineup.flags("counterfactual", counterfactual), strict=True)
+        asked = zip(
+            self.learns, flags_for_each("counterfactual", counterfactual, len(players)), strict=True
+        )
         self.counterfactual = [learns and flag for learns, flag in asked]
         self.learners: dict[int, list[int]] = {}  # the seats of each agent that learns, by its id
         for seat in np.flatnonzero(self.learns).tolist():

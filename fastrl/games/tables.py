@@ -58,6 +58,13 @@ class Tables:
     def has_episodes(self) -> bool:
         return self.time_limit is not None or bool(self.over.any())
 
+    def defining_arrays(self) -> list[Any]:
+        """Return what tells this game from any other. Checkpoints hold a digest of it."""
+        seen = [part for views in self.views for part in views[:3]]
+        outcomes = self.offsets, self.probability, self.next_state, self.rewards
+        states = self.statuses, self.strides, self.over, self.carried, self.start
+        return [*states, *outcomes, *seen, self.time_limit]
+
     def moves(self, player: int) -> NDArray[np.bool_]:
         return self.statuses[player] == Status.MOVES
 

@@ -100,6 +100,12 @@ def test_tit_for_tat_is_not_subgame_perfect():
     np.testing.assert_allclose(regret.off_path, 0.9 * 30 - 10)  # by forgiving mutual defection
 
 
+def test_one_step_regret_returns_to_the_policy():
+    result = play(DILEMMA, [[0] * 4, [0] * 4], 1)
+    np.testing.assert_allclose(result.regret(0.9).gains, 20)
+    np.testing.assert_allclose(result.regret(0.9, one_step=True).gains, 2)
+
+
 def test_regret_is_the_best_of_all_policies_under_each_agents_discount():
     transitions, rewards = random_arrays(n_states=3)
     game, gammas = Game.from_arrays(transitions, rewards), [0.5, 0.9, 0.5]

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.spans import INT, call, shuffle, unpack
 
-N_LANES = 16
+N_LANES = 32
 _WIDEST = 64  # bytes in a vector
 
 
