@@ -25,6 +25,7 @@ from fastrl.agents.tabular.algorithms import (
 from fastrl.agents.tabular.base import TabularAgent
 from fastrl.embedding._batch import epsilon_greedy, q_learning_update, sarsa_update
 from fastrl.envs.user import CompiledEnv
+from fastrl.experiments.game_results import GameSweepResult
 from fastrl.experiments.grid_plot import plot_grid
 from fastrl.experiments.results import SweepResult
 from fastrl.experiments.sweeps import sweep
@@ -65,6 +66,7 @@ __all__ = [
     "ExpectedSarsa",
     "Exponential",
     "Game",
+    "GameSweepResult",
     "History",
     "ImpulseResponse",
     "Linear",

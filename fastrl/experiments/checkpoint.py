@@ -14,8 +14,8 @@ from fastrl.agents.options_json import encode
 from fastrl.agents.populations import Snapshot
 from fastrl.envs.gym_tables import translate
 from fastrl.experiments import format_1
-from fastrl.experiments.results import CURVES
 from fastrl.experiments.tasks import Outcome, Task
+from fastrl.games.game import Game
 from fastrl.models.mdp import MDP
 
 KIND, VERSION = "fastrl sweep", 2
@@ -34,13 +34,11 @@ class Checkpoint:
     """
 
     def __init__(
-        self, path: Any, identity: dict[str, Any], env: Any, shape: tuple[int, int, int]
+        self, path: Any, identity: dict[str, Any], env: Any, arrays: dict[str, Any]
     ) -> None:
+        """`arrays` are blank results, each `[setting, seed, ...]`."""
         self._path = None if path is None else os.path.expanduser(path)
-        self.done = np.zeros(shape[:2], bool)
-        self.arrays = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
-        self.arrays["greedy"] = np.zeros(shape[:2])
-        self.arrays["diverged"] = np.zeros(shape[:2], bool)
+        self.arrays, self.done = arrays, np.zeros_like(arrays["diverged"])
         self.agents: list[tuple[Any, Any, Snapshot]] = []
         self.defaults: dict[str, Any] = {}
         self.notes: dict[str, str] | None = None
@@ -112,7 +110,7 @@ class Checkpoint:
                 self.notes = None if self.table else header["env"]
                 arrays = format_1.completed(arrays, clock)
             theirs = header["identity"]
-            differing = [name for name, own in self._identity.items() if theirs[name] != own]
+            differing = [name for name, own in self._identity.items() if theirs.get(name) != own]
             differing += ["env"] if header["table"] != self.table else []
             if not differing:
                 self.done[...], self.defaults = arrays["done"], dict(header["defaults"])
@@ -137,6 +135,8 @@ def _agents_in(arrays: dict[str, Any]) -> list[tuple[Any, Any, Snapshot]]:
 
 
 def _table_digest(env: Any) -> str | None:
+    if isinstance(env, Game):
+        return format_1.digest(env._require_tables("sweep").defining_arrays())
     try:
         mdp = env if isinstance(env, MDP) else translate(env)
     except NotCompilable:

@@ -14,7 +14,7 @@ _GUESSED_WORKERS = 4  # that share a GPU, where an executor does not say
 class Workers:
     """Runs tasks on an executor, or with None in this thread."""
 
-    def __init__(self, work: Work, executor: Executor | None) -> None:
+    def __init__(self, work: Callable[[Task], Outcome], executor: Executor | None) -> None:
         self._work: Any = work
         self._submit: Callable[..., Any] | None = executor.submit if executor else None
         self._count = getattr(executor, "_max_workers", _GUESSED_WORKERS) if executor else 1
@@ -54,5 +54,5 @@ def _do(work: Work, task: Task) -> Outcome:
     return work(task)
 
 
-def _same(work: Work) -> Work:
+def _same(work: Any) -> Any:
     return work

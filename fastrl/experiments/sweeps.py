@@ -9,9 +9,10 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastrl._common import checks
 from fastrl._common.progress import progress_bar
@@ -26,9 +27,13 @@ from fastrl.envs import copies
 from fastrl.experiments import format_1, repeats
 from fastrl.experiments.checkpoint import Checkpoint
 from fastrl.experiments.executors import Workers
-from fastrl.experiments.results import SweepResult
+from fastrl.experiments.game_results import GameSweepResult
+from fastrl.experiments.game_sweeps import GameWork, sweep_game
+from fastrl.experiments.results import CURVES, SweepResult
 from fastrl.experiments.sources import Source
-from fastrl.experiments.tasks import Outcome, Task, Work, grouped, tasks_for
+from fastrl.experiments.tasks import Outcome, Task, Work, largest_agent, tasks_for
+from fastrl.games.game import Game
+from fastrl.games.playing import checked_game
 from fastrl.recording.env import RecordedEnv, recorded_in
 
 _POINT_BYTES = 32
@@ -37,6 +42,10 @@ _TASKS, _EXECUTOR_TASKS = 32, 256  # enough to resume from, and to spread over a
 _BRIEF_STEPS = 2**27  # of prediction, which outweigh the setting up of a task
 
 
+@overload
+def sweep(agent: type[Agent], env: Game, settings: Any, **keywords: Any) -> GameSweepResult: ...
+@overload
+def sweep(agent: type[Agent], env: Any, settings: Any, **keywords: Any) -> SweepResult: ...
 def sweep(
     agent: type[Agent],
     env: Any,
@@ -46,6 +55,8 @@ def sweep(
     steps: float | None = None,
     episodes: float | None = None,
     points: int | None = None,
+    until_stable: float | None = None,
+    counterfactual: ArrayLike = False,
     seed: int = 0,
     executor: Executor | None = None,
     path: str | os.PathLike[str] | None = None,
@@ -54,22 +65,25 @@ def sweep(
     threads: int | None = None,
     progress: bool = False,
     **options: Any,
-) -> SweepResult:
+) -> SweepResult | GameSweepResult:
     """Train `seeds` agents under each setting, and return their curves and greedy scores.
 
     A setting is one combination of options. Its run j is agent j of
     `agent.for_env(env, n_agents=seeds, seed=seed, **setting)`, however the work is shared out.
+    In a game every player is built so, and run j is their session j.
 
     Args:
         agent: An agent class, such as `fastrl.Sarsa`.
         env: As in `Agent.learn`. Each run gets its own, as it was given; on a vector env, each
-            run has all the sub-envs.
+            run has all the sub-envs. Or a `Game` with tables.
         settings: A dict with a list of values for each option, which stands for every
             combination; or a list of settings, each a dict.
         seeds: The runs of each setting.
         steps: The steps of each run.
         episodes: The episodes of each run, in place of `steps`.
-        points: The length of each curve, as in `Agent.learn`.
+        points: The length of each curve, as in `Agent.learn`; for a game, 1 by default.
+        until_stable: For a game, as in `play`.
+        counterfactual: For a game, as in `play`.
         seed: The seed from which all the runs' random streams follow.
         executor: Any `concurrent.futures.Executor`, such as Dask's `client.get_executor()`.
         path: A file that keeps finished runs, so that the same call resumes from it.
@@ -81,7 +95,7 @@ def sweep(
 
     Returns:
         A `SweepResult`, whose curves are `[setting, seed, point]`. A run that diverges is marked
-        there, and the others go on.
+        there, and the others go on. For a game it is a `GameSweepResult`.
 
     Raises:
         TypeError: If an option is unknown, or a Python env cannot be copied; give a function
@@ -102,10 +116,18 @@ def sweep(
             "executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), "
             f"got {executor!r:.80}"
         )
+    points = 1 if points is None and isinstance(env, Game) else points
     listed, length = _listed(agent, settings, options), length_of(steps, episodes, points)
     n_seeds, seed = checks.count("seeds", seeds), checks.count("seed", seed, 0, LARGEST_SEED)
     keep_agents = Flag().checked("sweep: keep_agents", keep_agents)
     cores = 1 if executor and threads is None else thread_count(threads)
+    if isinstance(env, Game):
+        stable = None if until_stable is None else checks.count("until_stable", until_stable)
+        terms = length, stable, counterfactual, seed, cores, keep_agents
+        games = GameWork(agent, checked_game(env, backend), *terms)
+        return sweep_game(games, listed, options, n_seeds, executor, path, progress)
+    if until_stable is not None or counterfactual is not False:
+        raise TypeError("until_stable= and counterfactual= are for a sweep over a Game")
     shape, runs = (len(listed), n_seeds, length.points), len(listed) * n_seeds
     point_bytes = _POINT_BYTES + 8 * predicts
     results_size = point_bytes * math.prod(shape)
@@ -113,7 +135,7 @@ def sweep(
 
     with contextlib.ExitStack() as stack:
         sample = stack.enter_context(Source(env, False).opened()) if copies.is_factory(env) else env
-        trial = _largest(agent, sample, listed, options)
+        trial = largest_agent(agent, sample, listed, options)
         plan = populations.plan_for(trial, sample, backend)
         size, light = populations.cost_of(trial)
         if keep_agents:
@@ -126,7 +148,9 @@ def sweep(
 
         identity = {"agent": agent.__name__, "settings": listed, "options": options, "seed": seed}
         identity |= {"seeds": n_seeds, "backend": in_python, **length._asdict()}
-        checkpoint = stack.enter_context(Checkpoint(path, identity, sample, shape))
+        arrays: dict[str, Any] = {name: np.zeros(shape, kind) for name, kind in CURVES.items()}
+        arrays |= {"greedy": np.zeros(shape[:2]), "diverged": np.zeros(shape[:2], bool)}
+        checkpoint = stack.enter_context(Checkpoint(path, identity, sample, arrays))
         old_defaults, declared = checkpoint.defaults, options_of(agent)
         options = {name: old_defaults[name] for name in old_defaults if name in declared} | options
 
@@ -163,20 +187,6 @@ def sweep(
             finish(unrated)  # runs from a file of format 1, which could not be ranked
         agents = _lone_agents(work, sample, listed, options, checkpoint) if keep_agents else None
     return SweepResult._from_arrays(listed, length, checkpoint.arrays, agents, predicts)
-
-
-def _largest(cls: Any, env: Any, listed: list[dict[str, Any]], options: dict[str, Any]) -> Agent:
-    """Return the largest agent of the sweep, and find any mistake before the work starts."""
-
-    def trials() -> Iterator[Agent]:
-        for group in grouped(cls, listed):
-            for name, column in group.columns.items():
-                options_of(cls)[name].checked(cls.__name__, column, len(column))
-            for extreme in np.min, np.max:
-                values = {name: extreme(column) for name, column in group.columns.items()}
-                yield cls.for_env(env, seed=0, **options | group.first | values)
-
-    return max(trials(), key=lambda trial: populations.cost_of(trial).nbytes)
 
 
 def _batch(runs: int, size: int, cores: int, light: bool, spread: bool) -> int:

@@ -166,6 +166,22 @@ def grouped(cls: type[Agent], listed: list[dict[str, Any]]) -> list[Group]:
     return groups
 
 
+def largest_agent(
+    cls: Any, env: Any, listed: list[dict[str, Any]], options: dict[str, Any]
+) -> Agent:
+    """Return the largest agent of the sweep, and find any mistake before the work starts."""
+
+    def trials() -> Iterator[Agent]:
+        for group in grouped(cls, listed):
+            for name, column in group.columns.items():
+                options_of(cls)[name].checked(cls.__name__, column, len(column))
+            for extreme in np.min, np.max:
+                values = {name: extreme(column) for name, column in group.columns.items()}
+                yield cls.for_env(env, seed=0, **options | group.first | values)
+
+    return max(trials(), key=lambda trial: populations.cost_of(trial).nbytes)
+
+
 def tasks_for(
     cls: type[Agent], wanted: Any, listed: list[dict[str, Any]], options: dict[str, Any], batch: int
 ) -> Iterator[Task]:
