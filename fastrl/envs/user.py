@@ -129,7 +129,7 @@ class CompiledEnv:
 
     _compiled: NativeEnv
 
-    def _for_agents(self, agents: Any) -> "CompiledEnv":
+    def _for_agents(self, agents: Any) -> CompiledEnv:
         """Return the env for a population whose agent i is to have the state of `agents[i]`."""
         compiled, states = self._compiled, vars(self)["states"]
         if compiled.for_agents is None:

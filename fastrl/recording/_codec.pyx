@@ -45,7 +45,7 @@ cdef class Slot:
     """An attribute of a class's instances, or with `dict` as the owner, a key that is a name.
 
     `varies_as` is None until it is seen to vary, and then "number", "container" or "other".
-    It `is_misfit` once it has held a number that a register could not, such as a float32.
+    It `is_misfit` once it has held what a register cannot stand for, such as a float32.
     """
 
     def __init__(self, owner, name, number):
@@ -308,7 +308,8 @@ cdef class Codec:
             self.put(LOG)
             self.write_register(slot, len(value) if type(value) is list else value.length)
         else:
-            slot.is_misfit |= slot.role == REGISTER and _sort_of(value) == "number"
+            if slot.role == REGISTER or slot.role == COUNTED:
+                slot.is_misfit |= _sort_of(value) == slot.varies_as
             self.write(value)
         self.current = outer
         return 0

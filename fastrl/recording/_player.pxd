@@ -6,7 +6,7 @@ from fastrl.recording._snapshot cimport Snapshots
 
 
 cdef class Step:
-    cdef readonly list events, drawn, inputs, outputs
+    cdef readonly list events, drawn, inputs, outputs, suspects
     cdef readonly set touched
     cdef readonly object python_reason, reward
     cdef readonly bytes state, label, mask

@@ -10,6 +10,7 @@ class Step:
     drawn: list[int]
     inputs: list[Slot]
     outputs: list[Slot]
+    suspects: list[Any]
     touched: set[Slot]
     python_reason: str | None
     reward: Any

@@ -13,7 +13,9 @@ from fastrl.recording._trace cimport Placeholder, Trace, the_trace
 from fastrl._common.gym_audit import NotCompilable
 from fastrl._core.agent_state import Fault
 from fastrl._core.errors import error_for
-from fastrl.recording.placeholders import Symbol
+from fastrl.recording._codec import Role
+from fastrl.recording.errors import WrongRole
+from fastrl.recording.placeholders import Symbol, Unknown, involved_in
 
 cnp.import_array()
 
@@ -25,7 +27,8 @@ cdef class Step:
     """A step as it was recorded: its `events`, and then its outcome or a `python_reason`.
 
     `reward` and each of the registers' `updates` is a float or an expression. `inputs` and
-    `outputs` are the slots of the registers, before and after.
+    `outputs` are the slots of the registers, before and after. `suspects` are the expressions that
+    the env's code may have choked on.
     """
 
 
@@ -65,10 +68,23 @@ cdef class Player:
         trace.start(position, script, False, False)
         try:
             self.call(action)
+        except TypeError as error:
+            self.blame_a_log(error)
+            raise
         finally:
             trace.thread = 0
             if trace.failure is not None:
                 raise trace.failure
+
+    def blame_a_log(self, error):
+        """Code in C, such as `heapq`, refuses a placeholder without calling any of its methods."""
+        found, names = involved_in(error)
+        logs = [slot for slot in self.snapshots.slots if slot.role in (Role.HIDDEN, Role.COUNTED)]
+        suspects = [each.slot for each in found if type(each) is Unknown]
+        suspects += [slot for slot in logs if slot.name in names]
+        suspects += logs if Unknown.__name__ in str(error) else []
+        if suspects:
+            raise WrongRole(suspects[0], "read")
 
     cpdef list registers(self):
         """Return the values of the registers at the last capture."""
@@ -90,7 +106,7 @@ cdef class Player:
         """Take a step from a given state with placeholders, and return the `Step`."""
         cdef Step step = Step.__new__(Step)
         self.snapshots.restore(state, registers, True)
-        step.inputs = self.snapshots.register_slots
+        step.inputs, step.suspects = self.snapshots.register_slots, []
         trace.start(position, script, True, self.symbolic)
         try:
             self.call(action)
@@ -98,7 +114,8 @@ cdef class Player:
                 step.label, step.state = self.labels.encode(self.observation), self.snapshots.capture()
         except NotCompilable:
             raise
-        except Exception:  # if the step itself is at fault, it fails again with real numbers
+        except Exception as error:  # if the step is at fault, it fails again with real numbers
+            step.suspects = [each.expression for each in involved_in(error)[0] if type(each) is Symbol]
             trace.note_python("code that needs real numbers")
         finally:
             trace.thread, trace.recording, trace.outer_frame = 0, False, None

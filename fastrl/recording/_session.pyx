@@ -7,7 +7,6 @@ snapshots. Agents are detached while recording has cost more time than it is all
 cimport cython
 cimport numpy as cnp
 from cpython.pythread cimport PyThread_get_thread_ident
-from cpython.time cimport monotonic
 from libc.stdint cimport int64_t, intptr_t, uint64_t
 
 from fastrl.recording._player cimport Player
@@ -15,6 +14,7 @@ from fastrl.recording._tree cimport FILE_SIZE, FIRST_REGISTER, Outcome, Request,
 from fastrl.spaces._reader cimport Reader
 
 from collections import Counter
+from time import thread_time
 
 import numpy as np
 
@@ -175,7 +175,7 @@ cdef class Session:
             return self.step_detached(agent)
 
         # Steps that can never be replayed, one after another, are no investment.
-        cdef double start = monotonic(), weight = 5 if link and not replayed else 1
+        cdef double start = thread_time(), weight = 5 if link and not replayed else 1
         if link == 0 and not self.tree.is_full:
             link = self.recording.record(request.state, registers, request.action, position)
         if self.tree.outcomes[link].label:
@@ -201,14 +201,14 @@ cdef class Session:
         self.usage.detached += 1
         self.usage.credit += PYTHON_SHARE * self.step_seconds
         if self.usage.credit > 20 * self.check_seconds or self.rebuilds_sets:
-            start = monotonic()
+            start = thread_time()
             self.attach(agent)
             self.charge(start, 0, 1)
         return 0
 
     cdef int charge(self, double start, double unavoidable, double weight) except -1:
-        # Within a bound, as the process may have been paused.
-        self.usage.credit -= weight * (min(monotonic() - start, 0.01 + 100 * unavoidable) - unavoidable)
+        # Within a bound, as a collection of the whole program's garbage may have fallen here.
+        self.usage.credit -= weight * (min(thread_time() - start, 0.01 + 100 * unavoidable) - unavoidable)
         return 0
 
     cdef list registers_of(self, Py_ssize_t agent, Py_ssize_t count):

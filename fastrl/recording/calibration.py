@@ -99,7 +99,7 @@ class Trial:
         self._touched |= step.touched
         if not (inputs := step.inputs):
             return
-        needed = set()
+        needed = {inputs[index] for each in step.suspects for index in registers_in(each)}
         for kind, _, expression, _, _ in step.events:
             if kind >= Event.TEST:
                 slots = {inputs[index] for index in registers_in(expression)}

@@ -4,15 +4,17 @@ import dis
 import functools
 import itertools
 import sys
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 _LIBRARIES = {"numpy", "scipy", "pandas", "numba", "networkx", "torch", "jax", "matplotlib"}
 _LIBRARIES |= {"pygame", "tqdm", "fastrl", "pytest", "_pytest", *sys.stdlib_module_names}
-_VARIABLE_LOADS = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
+_LOADS = _ATTRIBUTE_LOADS | {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME"}
+_STATEMENT_ENDS = "STORE_", "POP_", "RETURN", "JUMP", "YIELD", "FOR_ITER"
 _NAMED_STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
 _LOGGING_METHODS = {"append", "appendleft", "extend", "add", "update", "write", "clear"}
+_PRINTERS = {"print", "debug", "info", "warning", "warn", "error"}
 
 
 def is_library(module: Any) -> bool:
@@ -40,9 +42,9 @@ def uses_of(code: CodeType) -> Uses:
     loads: list[dis.Instruction] = []
     instructions = list(dis.get_instructions(code))
     for each in instructions:
-        if each.opname in _VARIABLE_LOADS or each.opname in _ATTRIBUTE_LOADS:
+        if each.opname in _LOADS:
             loads.append(each)
-        elif each.opname.startswith(("STORE_", "POP_", "RETURN", "JUMP", "YIELD", "FOR_ITER")):
+        elif each.opname.startswith(_STATEMENT_ENDS):
             target = _updated_name(loads, each)
             read |= {load.argval for load in loads} - {target}
             written |= {target} - {None}  # type: ignore[arg-type]
@@ -67,15 +69,37 @@ def _updated_name(loads: list[dis.Instruction], end: dis.Instruction) -> str | N
     """Return what a statement updates, given the names that it loads and its last instruction."""
     if end.opname in _NAMED_STORES:
         return end.argval
-    # The target of a statement is the chain of names that begins where the statement does.
-    chain = [
-        each.argval for each in loads if _start(each) == _start(end) and None not in _start(end)
-    ]
+    chain = _leading_names(loads, end)
     if end.opname == "STORE_SUBSCR" and chain:
         return chain[-1]
     if end.opname == "POP_TOP" and len(chain) > 1 and chain[-1] in _LOGGING_METHODS:
         return chain[-2]
     return None
+
+
+def is_printing(frame: FrameType) -> bool:
+    """Say whether a frame is at a statement that only calls `print` or a logger."""
+    return any(frame.f_lasti in each for each in _printing_statements(frame.f_code))
+
+
+@functools.lru_cache(4096)
+def _printing_statements(code: CodeType) -> list[range]:
+    found, statement = [], []
+    for each in dis.get_instructions(code):
+        statement.append(each)
+        if each.opname.startswith(_STATEMENT_ENDS):
+            chain = _leading_names([load for load in statement if load.opname in _LOADS], each)
+            if each.opname == "POP_TOP" and chain and chain[-1] in _PRINTERS:
+                found.append(range(statement[0].offset, each.offset))
+            statement = []
+    return found
+
+
+def _leading_names(loads: list[dis.Instruction], end: dis.Instruction) -> list[str]:
+    """Return the chain of names that begins where the statement does: its target or its callee."""
+    return [
+        each.argval for each in loads if _start(each) == _start(end) and None not in _start(end)
+    ]
 
 
 def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:

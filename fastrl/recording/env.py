@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import pickle
+import random
 import uuid
 import weakref
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from fastrl._common.gym_audit import NotCompilable
@@ -161,8 +163,22 @@ class Recorders(StandIn):
             self._refresh()
             if masked not in self.by_mask:
                 self.by_mask[masked] = Recorder(self.env, self.surroundings, masked)
-            self.by_mask[masked].ready()
+            try:
+                self.by_mask[masked].ready()
+            except AttributeError:
+                self._seed_once()
+                self.by_mask = {masked: Recorder(self.env, self.surroundings, masked)}
+                self.by_mask[masked].ready()
             return self.by_mask[masked]
+
+    def _seed_once(self) -> None:
+        """Some envs make their generator only in a `reset` with a seed."""
+        states = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
+        try:
+            self.env.reset(seed=0)
+        finally:
+            np.random.set_state(states[0])  # noqa: NPY002
+            random.setstate(states[1])
 
     def for_exploring(self, masked: bool) -> Recorder:
         with lock:

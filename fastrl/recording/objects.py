@@ -10,14 +10,16 @@ import operator
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastrl.models.mdp import MDP
+from fastrl.recording.code import is_library
 
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _TIMELESS = (
     *(type, types.ModuleType, types.CodeType, np.ufunc, enum.Enum, logging.Logger, MDP),
     *(type(threading.Lock()), type(threading.RLock()), type(functools.cache(len))),
@@ -45,7 +47,7 @@ def holds_no_state(value: Any) -> bool:
     if kind is object or issubclass(kind, (*_TIMELESS, StandIn)):
         return True
     if kind is types.FunctionType:
-        return "<" not in value.__code__.co_qualname
+        return "<" not in value.__code__.co_qualname or _is_library_code(value)
     if kind is types.BuiltinFunctionType:
         return value.__self__ is None or type(value.__self__) is types.ModuleType
     if issubclass(kind, io.IOBase):
@@ -77,18 +79,16 @@ def is_plain(kind: type) -> bool:
         return True
     if _package(kind) in (*_OPAQUE_PACKAGES, "matplotlib", "tqdm") or issubclass(kind, _TIMELESS):
         return False
-    return (
-        kind is not object
-        and not issubclass(kind, StandIn)
-        and all(
-            base.__flags__ & _HEAP_TYPE
-            and (
-                not vars(base).keys().isdisjoint(("__dict__", "__slots__", "__weakref__"))
-                or base.__basicsize__ == base.__base__.__basicsize__  # type: ignore[union-attr]
-            )
-            for base in kind.__mro__[:-1]
-        )
-    )
+    is_special = kind is object or issubclass(kind, StandIn)
+    return not is_special and all(map(_adds_no_fields_in_c, kind.__mro__[:-1]))
+
+
+def _adds_no_fields_in_c(cls: Any) -> bool:
+    if not cls.__flags__ & _HEAP_TYPE:
+        return False
+    has_python_fields = not vars(cls).keys().isdisjoint(("__dict__", "__slots__", "__weakref__"))
+    is_from_python = has_python_fields and not cls.__flags__ & _IMMUTABLE_TYPE
+    return is_from_python or cls.__basicsize__ == cls.__base__.__basicsize__
 
 
 @functools.cache
@@ -152,6 +152,10 @@ def references(value: Any) -> tuple[Any, ...]:
     """Return the objects that an immutable one leads to."""
     if isinstance(value, tuple | frozenset):
         return tuple(value)
+    if isinstance(value, weakref.ref):
+        return (value(),)
+    if isinstance(value, types.FunctionType) and _is_library_code(value):
+        return (getattr(value, "__wrapped__", None),)
     if isinstance(value, types.FunctionType):
         cells = value.__closure__ or () if "<" in value.__code__.co_qualname else ()
         return *cells, value.__defaults__, value.__kwdefaults__, vars(value) or None
@@ -171,6 +175,8 @@ def recipe(value: Any) -> Recipe:
         return int, (hex(value), 16), None, ()
     if kind is bytes:
         return bytes.fromhex, (value.hex(),), None, ()
+    if kind is weakref.ref and value() is not None:
+        return kind, (value(),), None, ()
     if kind is frozenset:
         return frozenset, (tuple(_in_order(value)),), None, ()
     if kind in (set, types.CellType):
@@ -188,6 +194,10 @@ def recipe(value: Any) -> Recipe:
     if state is None and items is None and pairs is None:
         return make, arguments, None, ()
     return make, arguments, _build, (state, tuple(items or ()), tuple(pairs or ()))
+
+
+def _is_library_code(function: types.FunctionType) -> bool:
+    return is_library(function.__globals__.get("__name__"))
 
 
 def _package(kind: type) -> str:

@@ -133,6 +133,7 @@ _STAND_INS = {
     **{id(getattr(datetime, name)): calendar for name, calendar in _CALENDARS.items()},
     id(datetime): SimpleNamespace(**(vars(datetime) | _CALENDARS)),
     id(open): _open,
+    id(np.random.bit_generator.randbits): generators.PYTHON.getrandbits,  # type: ignore[attr-defined]
     id(np.random.default_rng): _unless_seeded(np.random.default_rng, generators.NUMPY),
     id(np.random.RandomState): _unless_seeded(np.random.RandomState, generators.LEGACY),
     id(random.Random): _unless_seeded(random.Random, generators.PYTHON),
@@ -165,6 +166,7 @@ def patches_for(names: set[str], bindings: Iterable[Binding]) -> list[tuple[Bind
         (np.random, np.random.__all__),
         (random, random.__all__),
         (seeding, ["np_random"]),
+        (np.random.bit_generator, ["randbits"]),  # which seeds a new `PCG64()`
     ]
     wanted += [(builtins, ["open"]), (io, ["open"]), (time, names.intersection(_CLOCKS))]
     unused = {"RandomState", "Random"} - names  # a class that is swapped cannot be pickled

@@ -6,6 +6,8 @@ Each acts as the real thing would, and notes in the trace whatever the step's co
 import functools
 import math
 import operator
+import sys
+import traceback
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from fastrl._core.envs.recorded import Operation
 from fastrl.recording import cuts
 from fastrl.recording._trace import Absent, Builtin, Event, Placeholder, trace
+from fastrl.recording.code import is_printing
 from fastrl.recording.errors import WrongRole
 
 Expression = float | tuple[Any, ...]
@@ -119,8 +122,19 @@ def _on_real_value(function: Any) -> Any:
     return lambda self, *rest: function(self.concrete(), *rest)
 
 
+def _as_text(function: Any) -> Any:
+    def text(self: Any, *rest: Any) -> str:
+        if not is_printing(sys._getframe(1)):
+            return function(self.concrete(), *rest)
+        return "(not kept)" if type(self) is Unknown else function(self.value, *rest)
+
+    return text
+
+
+for _writer in str, repr, format:
+    setattr(_Number, f"__{_writer.__name__}__", _as_text(_writer))
 for _function in (
-    *(float, int, bool, complex, str, repr, format, hash, round, abs),
+    *(float, int, bool, complex, hash, round, abs),
     *(math.floor, math.ceil, math.trunc, operator.index, operator.invert),
 ):
     setattr(_Number, f"__{_function.__name__}__", _on_real_value(_function))
@@ -136,7 +150,10 @@ class Symbol(_Number):
         self.value, self.expression, self.size = value, expression, size
 
     def concrete(self) -> Any:
-        trace.note_register(_VALUE, self.expression, float(self.value))
+        # From here on it is a constant, so a cache that takes it as a key gets a plain value.
+        if type(self.expression) is not float:
+            trace.note_register(_VALUE, self.expression, float(self.value))
+            self.expression, self.size = float(self.value), 0
         return self.value
 
     @staticmethod
@@ -146,6 +163,8 @@ class Symbol(_Number):
         first, second = _operand(left), _operand(right)
         if first is None or second is None or first[2] + second[2] >= _LARGEST_EXPRESSION:
             return _on_real_values(function, left, right)
+        if type(first[1]) is float and type(second[1]) is float:
+            return function(first[0], second[0])
         if function in _COMPARISONS:
             operation, reverse, negated = _COMPARISONS[function]
             answer = function(first[0], second[0])
@@ -164,7 +183,9 @@ class Symbol(_Number):
             return _on_real_values(function, left, right)
         return result
 
-    def _unary(self, operation: Operation, value: Any) -> "Symbol":
+    def _unary(self, operation: Operation, value: Any) -> Any:
+        if type(self.expression) is float:
+            return value
         return Symbol(value, (operation.value, self.expression, 0.0), self.size + 1)
 
     def __abs__(self) -> Any:
@@ -180,6 +201,8 @@ class Symbol(_Number):
 
     def converted(self, kind: type) -> Any:
         """Return `float(self)` or `int(self)` as a symbol, which those themselves cannot."""
+        if type(self.expression) is float:
+            return kind(self.value)
         if kind is float or type(self.value) in _WHOLE:
             return Symbol(kind(self.value), self.expression, self.size)
         if self.size < _LARGEST_EXPRESSION and abs(self) < 2**52:
@@ -342,8 +365,18 @@ class Unknown(Absent):
     __setitem__ = __delitem__ = _updated
     __getitem__ = __neg__ = __pos__ = __abs__ = __round__ = __copy__ = __deepcopy__ = _summary
     __iter__ = __contains__ = __hash__ = __setattr__ = __call__ = __array__ = concrete
-    __float__ = __int__ = __index__ = __str__ = __repr__ = __format__ = __reduce_ex__ = concrete
+    __float__ = __int__ = __index__ = __reduce_ex__ = concrete
+    __str__, __repr__, __format__ = _as_text(str), _as_text(repr), _as_text(format)
     __class__ = property(concrete)
+
+
+def involved_in(error: BaseException) -> tuple[list[Any], set[str]]:
+    """Return the placeholders that an exception's frames hold, and the names that the last uses."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    values = [value for frame in frames for value in frame.f_locals.values()]
+    values += [part for value in values if type(value) in (tuple, list) for part in value[:8]]
+    found = [value for value in values if type(value) in (Symbol, Unknown)]
+    return found, set(frames[-1].f_code.co_names)
 
 
 def _conversion(kind: Any, *arguments: Any, **options: Any) -> Any:

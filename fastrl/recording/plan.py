@@ -7,6 +7,9 @@ from fastrl.recording._codec import Role, Slot
 from fastrl.recording.errors import WrongRole, refusal
 from fastrl.recording.patches import CLOCK
 
+_GIVEN_UP_AT = {Role.HIDDEN: 0, Role.COUNTED: 0, Role.REGISTER: 1}
+SIMPLEST = 3  # when uniform draws have none either
+
 
 class Plan:
     """A number that varies is first taken for a register, and a container for a log."""
@@ -14,7 +17,8 @@ class Plan:
     def __init__(self, write_only: set[str], hides_numbers: bool) -> None:
         self.roles: dict[tuple[type, str], Role] = {}
         self.found_late: set[tuple[type, str]] = set()  # so calibration cannot judge them
-        self.hides = self.is_symbolic = self.shares_resets = self.merges_loops = True
+        self.simplifications = 0  # each does without one kind of placeholder
+        self.shares_resets = self.merges_loops = True
         self.rebuilds_sets = False  # before every step, as their order matters
         self._write_only = write_only
         self._for_numbers = Role.HIDDEN, Role.REGISTER
@@ -26,9 +30,7 @@ class Plan:
             slot.owner is not dict and slot.name in self._write_only and slot.key not in self.roles
         )
         role = self.roles.get(slot.key, Role.HIDDEN if slot.write_only else Role.STATE)
-        if role in (Role.HIDDEN, Role.COUNTED) and not self.hides:
-            role = Role.STATE
-        slot.role = Role.STATE if role == Role.REGISTER and not self.is_symbolic else role
+        slot.role = Role.STATE if self.simplifications > _GIVEN_UP_AT.get(role, SIMPLEST) else role
 
     def adopt(self, slots: list[Slot]) -> list[Slot]:
         """Give a first guess to those of the varying slots that have none, and return them."""
@@ -68,10 +70,6 @@ class Plan:
 
     def simplify(self) -> bool:
         """Do without some placeholders, as the env can tell them from the real thing."""
-        if self.hides:
-            self.hides = False
-        elif self.is_symbolic:
-            self.is_symbolic = False
-        else:
-            return False
-        return True
+        could = self.simplifications < SIMPLEST
+        self.simplifications += could
+        return could

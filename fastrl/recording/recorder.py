@@ -17,7 +17,7 @@ from fastrl.recording._codec import Codec, Role
 from fastrl.recording._session import Usage
 from fastrl.recording._trace import trace
 from fastrl.recording.errors import Outdated, WrongRole, refusal
-from fastrl.recording.plan import Plan
+from fastrl.recording.plan import SIMPLEST, Plan
 from fastrl.recording.recording import Recording, require_repeatable
 from fastrl.recording.surroundings import Surroundings
 from fastrl.recording.workspace import Workspace
@@ -130,8 +130,7 @@ class Recorder:
 
     def _account_for_mismatch(self, workspace: Workspace, start: tuple[bytes, list[float]]) -> None:
         plan, player = self.plan, workspace.player
-        flags = plan.hides, plan.is_symbolic
-        plan.hides = plan.is_symbolic = False
+        before, plan.simplifications = plan.simplifications, SIMPLEST
         try:
             state, registers = start = workspace.start_over()
             restored = calibration.play_restored(player, start, self.sample)
@@ -141,7 +140,7 @@ class Recorder:
                         player, (state, registers, action, position)
                     )
         finally:
-            plan.hides, plan.is_symbolic = flags
+            plan.simplifications = before
         if restored.steps == self.sample.steps and plan.simplify():
             return
         kinds = (each if type(each) is type else type(each) for each in player.snapshots.constants)

@@ -14,7 +14,7 @@ from fastrl.recording._player import Player
 from fastrl.recording._snapshot import Snapshots
 from fastrl.recording.code import uses_of, with_builtins
 from fastrl.recording.placeholders import lenient_builtins
-from fastrl.recording.plan import Plan
+from fastrl.recording.plan import SIMPLEST, Plan
 from fastrl.recording.surroundings import Surroundings
 from fastrl.spaces.space import Space
 
@@ -87,7 +87,7 @@ class Workspace:
         self.snapshots.start_over()
         self._make_methods_lenient()
         self.snapshots.start_over()
-        self.player.symbolic = self._plan.is_symbolic
+        self.player.symbolic = self._plan.simplifications < SIMPLEST
         return self.snapshots.capture(), self.player.registers()
 
     def _make_methods_lenient(self) -> None:

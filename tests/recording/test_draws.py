@@ -231,3 +231,19 @@ def test_the_callers_generators_and_globals_are_left_alone():
         str(np.random.get_state()),
         random.getstate(),
     )
+
+
+@pytest.mark.parametrize(
+    "make", [np.random.default_rng, lambda seed: np.random.Generator(np.random.PCG64(seed))]
+)
+@pytest.mark.parametrize("needs_a_seed", [False, True])
+def test_a_generator_may_be_made_in_reset(make, needs_a_seed):
+    class Reseeded(Walk):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None or not needs_a_seed:
+                self.rng = make(seed)
+            self.cell = int(self.rng.integers(1, 7))
+            return self.cell, {}
+
+    fast = assert_same_distribution(Reseeded(), 300)
+    np.testing.assert_array_equal(returns_at_random(fast, 50), returns_at_random(fast, 50))

@@ -4,7 +4,10 @@ import collections
 import dataclasses
 import enum
 import fractions
+import functools
+import heapq
 import itertools
+import logging
 import time
 
 import gymnasium as gym
@@ -39,6 +42,7 @@ class Token:
 
 
 LEFT, RIGHT = Token(), Token()
+PRICES = pd.Series(np.arange(10.0))
 Pair = collections.namedtuple("Pair", ["first", "second"])
 
 
@@ -189,6 +193,7 @@ class Bookkeeper(Walk):
         self.stats["wins"] += self.cell == 7
         self.total += reward
         self.best = max(self.best, reward * self.stats["steps"])
+        logging.debug(f"{self.total:.2f} at {time.time()} after {self.stats['steps']} steps")
         return reward
 
     def describe(self):
@@ -258,10 +263,19 @@ def swallowed(env):
         lambda e: [0.0, 1.0, 3.0][e.t % 3],
         lambda e: (e.t * 1103515245**2 + 12345) % 7,
         lambda e: len(f"{e.t} {e.path}"),
+        lambda e: heapq.heappushpop(e.path, 1),
+        lambda e: PRICES.iloc[e.t],
     ],
 )
 def test_what_is_read_after_all_is_kept(pay):
     assert_same_run(gym.wrappers.TimeLimit(type("Reads", (Timed,), {"pay": pay})(), 9))
+
+
+def test_a_cached_function_keeps_plain_values():
+    third = functools.cache(lambda number: number / 3)
+    fast = assert_same_run(type("Cached", (Timed,), {"pay": lambda e: third(e.cell)})())
+    assert states_found(fast) <= 20
+    assert type(third(3)) is float
 
 
 def test_a_log_that_is_also_something_else_is_kept():
@@ -358,7 +372,19 @@ def test_the_order_of_a_set_does_not_make_runs_depend_on_the_recording(monkeypat
     np.testing.assert_array_equal(learned(fastrl.compile(Pops()))[0].q, first)
 
 
+def test_a_generator_with_a_fixed_seed_is_state():
+    class Rehearsed(Walk):
+        def begin(self):
+            self.cell, self.rng = 2, np.random.default_rng(7)
+
+        def pay(self):
+            return self.rng.normal()
+
+    assert_same_run(Rehearsed(), 2000)
+
+
 def test_wrappers_are_part_of_the_problem():
     env = gym.wrappers.TransformReward(gym.wrappers.TimeLimit(Walk(), 6), lambda r: 2 * r - 0.1)
     env = gym.wrappers.TimeAwareObservation(env, flatten=False)
     assert share_replayed(assert_same_run(env)) > 0.95
+    assert_same_run(gym.wrappers.FrameStackObservation(Walk(), 2))
