@@ -19,6 +19,11 @@ def write(
 ) -> None:
     """Replace a file, or the target of a link, once the new one is safely on the disk."""
     text = json.dumps({"format": kind, "version": version, **header}).encode()
+    if objects := [name for name, array in arrays.items() if np.asarray(array).dtype.hasobject]:
+        raise TypeError(
+            f"cannot write {os.fspath(path)}: {objects[0]} holds objects other than numbers, text, "
+            "arrays, and tuples, dicts and sets of them, which only pickle can keep"
+        )
     with _drafted(path) as (draft, target):
         with draft.open("xb") as file:
             with contextlib.suppress(FileNotFoundError):

@@ -95,6 +95,7 @@ class Fault(IntEnum):
     MASK_LENGTH = -9
     VECTOR_LENGTH = -10
     ENV_FAILED = -11  # Python holds the exception
+    TABLE_FULL = -40  # a sparse table must grow before the step is taken
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:

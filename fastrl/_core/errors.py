@@ -63,6 +63,8 @@ def error_for(code: int, name: str, value: Any = None, size: Any = None) -> Exce
             return ValueError(f"{name}'s policy or behaviour took an action that the mask forbids")
         case Fault.NOT_COVERED:
             return ValueError(f"{name}'s behaviour never takes an action that its policy does")
+        case Fault.TABLE_FULL:
+            return ValueError(f'a sparse table cannot grow here: build {name} with table="dense"')
         case fault:
             return ValueError(f"{name} refused a step: {fault.name}")
 

@@ -6,6 +6,8 @@ from fastrl._core.agent_state import AgentState
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Mask
 
+UNLIMITED = 2**62
+
 
 class Learner(Part):
     """A `state` is whatever integer `encode` makes of an observation. A rule that cannot go on
@@ -14,6 +16,10 @@ class Learner(Part):
 
     def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
         """Get ready for a chunk of the fused loop, with sole use of a `worker_slot`'s caches."""
+
+    def room(self, agent: AgentState) -> int:
+        """Return how many more observations `encode` can surely take in."""
+        return UNLIMITED
 
     def encode(self, agent: AgentState, observation: Any) -> int:
         """Take in a valid observation: an index, or a span of float64."""

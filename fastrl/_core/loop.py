@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastrl._core.agent_state import AgentState
+from fastrl._core.agent_state import AgentState, Fault
 from fastrl._core.entry.handle import MaskMemory
 from fastrl._core.envs.base import Env
 from fastrl._core.jit.compiler import rule
@@ -104,7 +104,8 @@ class Run(Part):
 def advance(run: Run, worker: int, first: int, last: int, steps: int, episodes: int) -> int:
     """Give the agents `first` to `last` - 1 that many more `steps`, or until they have `episodes`.
 
-    Return a fault, or else how many of them may not have their episodes yet.
+    Return a fault, or else how many of them may not have their episodes yet. `TABLE_FULL` comes
+    between steps, and the agents that are behind can go on once their table has grown.
     """
     playing = 0
     while first < last:
@@ -132,6 +133,11 @@ def advance(run: Run, worker: int, first: int, last: int, steps: int, episodes: 
         # Stopping at each point of the history saves testing for its end at every step.
         while left > 0 and result > 0:
             stretch = run.stats.within_point(rollouts[0], left)
+            for member in range(count):  # a step and its reset may each bring a new state
+                stretch = min(stretch, (run.learner.room(agent_states[member]) - 1) >> 1)
+            if stretch < 1:
+                result = Fault.TABLE_FULL.value
+                break
             left, result = (
                 left - stretch,
                 run.run_interleaved(agent_states, rollouts, stretch, episodes),

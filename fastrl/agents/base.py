@@ -167,7 +167,7 @@ class Agent(AgentMemory):
         seed = None if seed is None else checks.count("seed", seed, 0, LARGEST_SEED)
         agent_states = self._states_to_play(seed)
         with EnvPool(env, agent_states) as envs:
-            plan, length = self._plan(envs.first, backend), length_of(None, total, None)
+            plan, length = self._plan_to_play(envs.first, backend), length_of(None, total, None)
             own_limit = time_limit_in(plan)
             limit = asked or (NO_LIMIT if own_limit else ENDLESS_EPISODE)
             job = self._play(agent_states, envs, plan, length, limit, threads)
@@ -250,6 +250,14 @@ class Agent(AgentMemory):
         masked = self._options["use_action_mask"]
         return select.choose(env, self._observations, self._actions, masked, backend)
 
+    def _plan_to_play(self, env: Any, backend: str) -> select.RunPlan:
+        """Likewise, for greedy play, which must not keep the observations that it meets."""
+        plan = self._plan(env, backend)
+        if plan.observations.is_pure:
+            return plan
+        masked, observations = plan.use_action_mask, self._observations.without_adding()
+        return select.choose(env, observations, self._actions, masked, backend)
+
     def _learning_in(self, plan: select.RunPlan) -> None:
         """Take note of where the agent is about to learn."""
 
@@ -311,6 +319,10 @@ class Agent(AgentMemory):
                 "time limit; give it one, or use steps="
             )
 
+        def make_room(job: Job) -> None:
+            self._make_room()
+            job.seen_masks, job.prefetcher = self._seen_masks(), self._prefetcher(plan)
+
         with self._exclusively(), progress_bar(progress, length.total, length.clock) as report:
             # A recording can prove wrong midway, and the run then starts over on a better one.
             undo = saving.undoer(self) if plan.recorders else None
@@ -319,6 +331,7 @@ class Agent(AgentMemory):
                 job.report, job.prefetcher = report, self._prefetcher(plan)
                 job.in_order, job.python_policy = self._shares_table, python_policy
                 job.seen_masks, job.may_restart = self._seen_masks(), undo is not None
+                job.make_room = make_room if self._grows else None
                 try:
                     return self._run_points(job, plan, callback)
                 except NotCompilable as error:

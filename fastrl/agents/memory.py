@@ -5,6 +5,7 @@ import copy
 import difflib
 import math
 import threading
+import weakref
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -188,6 +189,21 @@ class AgentMemory(Configurable, Stepper):
         """Return where `act` and `observe` record the masks that they are given."""
         return MaskMemory()
 
+    # What a subclass supplies if its arrays grow.
+
+    _grows = False
+
+    def _make_room(self) -> None:
+        """Enlarge the arrays if they are full, and bind `_entries` to the new ones."""
+
+    def _saved_memory(self) -> dict[str, Any]:
+        """Return as much of `_memory` as is in use."""
+        return self._memory
+
+    def _memory_to_fill(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """Get ready for arrays that were saved, and return where each is to be copied."""
+        return self._memory
+
     # What a subclass calls.
 
     def _allocate(self, blocks: dict[str, Block]) -> None:
@@ -291,8 +307,15 @@ class AgentMemory(Configurable, Stepper):
         return self._connect_to(Stepper(), self._handle(self._greedy(), self._evaluation_states()))
 
     def _connect_to(self, stepper: Stepper, handle: Handle) -> Stepper:
-        entries = Entries(handle, self._name)
-        stepper._connect(entries, self._observations, self._actions, self.n_agents is None)
+        owner = weakref.proxy(self)  # a cycle would keep a large table until the collector runs
+
+        def grown() -> Handle:
+            owner._make_room()
+            return owner._entries.handle
+
+        reader = self._observations if stepper is self else self._observations.without_adding()
+        entries = Entries(handle, self._name, grown)
+        stepper._connect(entries, reader, self._actions, self.n_agents is None)
         return stepper
 
     def _handle(self, learner: Learner, agent_states: Any) -> Handle:
@@ -323,6 +346,11 @@ class AgentMemory(Configurable, Stepper):
         return counts.copy() if self.n_agents else int(counts)
 
     def _lent_handle(self) -> Handle:
+        if self._grows:
+            raise TypeError(
+                f"this {self._name} has a sparse table, which moves as it grows, so it has no "
+                'handle or capsule; use table="dense", or learn in a CompiledEnv'
+            )
         self._raise_dropped_error()
         if self._entries.handle not in self._handles:
             self._handles.append(self._entries.handle)

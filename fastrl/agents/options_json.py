@@ -9,6 +9,7 @@ from gymnasium import spaces
 from fastrl.agents.linear.features import SparseFeatures, is_sparse
 from fastrl.agents.schedules import Exponential, Linear, Settling, Visits
 from fastrl.spaces.features import Bins, Tiles
+from fastrl.spaces.keyed import OtherSpace
 
 
 class _Function(dict[str, Any]):
@@ -38,6 +39,11 @@ _BUILDERS: dict[str, Any] = _OURS | {
     "Box": spaces.Box,
     "Tuple": spaces.Tuple,
     "Dict": spaces.Dict,
+    "Text": spaces.Text,
+    "Sequence": spaces.Sequence,
+    "OneOf": spaces.OneOf,
+    "Graph": spaces.Graph,
+    "Other": OtherSpace,
 }
 
 
@@ -94,6 +100,18 @@ def _space_fields(space: Any) -> tuple[str, dict[str, Any]]:
         return "Dict", {"spaces": list(space.spaces.items())}
     if isinstance(space, spaces.MultiBinary):
         return "MultiBinary", {"n": space.n}
+    if isinstance(space, spaces.Text):
+        lengths = {"min_length": space.min_length, "max_length": space.max_length}
+        return "Text", {**lengths, "charset": space.characters}
+    if isinstance(space, spaces.Sequence):
+        return "Sequence", {"space": space.feature_space, "stack": space.stack}
+    if isinstance(space, spaces.OneOf):
+        return "OneOf", {"spaces": list(space.spaces)}
+    if isinstance(space, spaces.Graph):
+        return "Graph", {"node_space": space.node_space, "edge_space": space.edge_space}
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.Box):
+        kept = space.description if isinstance(space, OtherSpace) else type(space).__name__
+        return "Other", {"description": kept}
     dtype = {"dtype": space.dtype.name}
     if isinstance(space, spaces.Discrete):
         return "Discrete", {"n": space.n, "start": space.start, **dtype}

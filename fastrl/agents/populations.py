@@ -124,7 +124,8 @@ def play_greedily(
 def snapshot(agents: Agent) -> Snapshot:
     """Return the arrays, not copied, of a population that is between episodes."""
     # These hold nothing now, and their sizes depend on the other agents' options.
-    idle = agents._episode_blocks(1) if isinstance(agents, TabularAgent | PredictionAgent) else {}
+    idle = agents._lane_blocks(1) if isinstance(agents, TabularAgent) else {}
+    idle = agents._episode_blocks(1) if isinstance(agents, PredictionAgent) else idle
     own = {name: array for name, array in saving.rows(agents).items() if name not in idle}
     return Snapshot(own, agents._extra_arrays())
 

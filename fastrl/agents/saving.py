@@ -13,7 +13,7 @@ from fastrl.agents.options_json import decode, encode, with_functions
 if TYPE_CHECKING:
     from fastrl.agents.base import Agent
 
-KIND, VERSION = "fastrl agent", 1
+KIND, VERSION = "fastrl agent", 2
 LARGEST_UNDO = 2**28  # bytes
 CLASSES: dict[str, Any] = {}  # the only ones that a file can name
 
@@ -64,7 +64,8 @@ def save(agent: "Agent", path: str | os.PathLike[str]) -> None:
     header, arrays = snapshot(agent)
     known = CLASSES[name]._declared  # a subclass may have declared more
     header["options"] = {key: value for key, value in header["options"].items() if key in known}
-    archive.write(path, KIND, VERSION, {"class": name, **header}, arrays)
+    version = VERSION if agent._grows else 1  # the oldest that can hold it
+    archive.write(path, KIND, version, {"class": name, **header}, arrays)
 
 
 def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
@@ -76,17 +77,22 @@ def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
         "options": {name: encode(value, arrays) for name, value in agent._options.items()},
         "shared_table": agent._shares_table,
     }
+    if header["options"].get("table") == "dense":  # format 1 has no other kind
+        del header["options"]["table"]
     return header, arrays | rows(agent) | agent._extra_arrays()
 
 
 def rows(agent: "Agent") -> dict[str, Any]:
     """Return the arrays whose first axis runs over the agents, or over their tables."""
-    return {key: agent._agent_states[field] for field, key in _SAVED_FIELDS.items()} | agent._memory
+    fields = {key: agent._agent_states[field] for field, key in _SAVED_FIELDS.items()}
+    return fields | agent._saved_memory()
 
 
 def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent":
     """Rebuild an agent from what `snapshot` gave."""
     options = {name: decode(value, arrays) for name, value in header["options"].items()}
+    if "table" in cls._declared:
+        options.setdefault("table", "dense")
     if header["shared_table"]:
         options["q"] = np.array(arrays["q"][0, 0])
     agent = cls.__new__(cls)
@@ -100,7 +106,7 @@ def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent"
 
 def fill(agent: "Agent", arrays: dict[str, Any]) -> None:
     """Copy saved arrays into an agent, refusing any index that is out of range."""
-    for name, target in agent._memory.items():
+    for name, target in agent._memory_to_fill(arrays).items():
         block = agent._blocks.get(name)
         _fill(name, target, arrays[name], block.bounds if block else None)
     bounds = {"steps": (0, 2**62), "episodes": (0, 2**62), "n_pending": (0, 2**62)}

@@ -1,18 +1,22 @@
 """Running the fused loop on the CPU, in chunks short enough for Ctrl-C and a progress bar."""
 
+import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 
+import numpy as np
 from numba import int64
 
+from fastrl._core.agent_state import Fault
 from fastrl._core.entry.handle import MaskMemory
 from fastrl._core.jit.compiler import python_entry
 from fastrl._core.loop import Run, advance
 from fastrl._core.values.max_cache import MaxCache
 from fastrl.backends.global_random import Generators, key_of, spaces_in
+from fastrl.backends.growth import GrowthLock
 from fastrl.backends.job import NO_LIMIT, Job, Placement, steps_taken
 from fastrl.backends.prefetch import PrefetchRunner
 from fastrl.envs.native import NativeEnv
@@ -81,23 +85,23 @@ class OnCpu:
         steps = NO_LIMIT if job.by_episodes else job.total
         slots = self._threads if group_size == 1 and not env.gives_masks else 0
         placement = Placement(None, slots, steps, env.action_mask)
+        self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
+        self._stopped = threading.Event()
+        self._seconds = self._clock = 0.0  # see `_plan_ahead`
+        self._placement, self._growth = placement, GrowthLock() if job.make_room else None
+        self._generators = _generators_of(job) if job.python_policy else None
+        self._may_prefetch = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
         # An exception from a user's code would skip the copying back.
-        self._run = build_run(
-            job, env, placement, group_size, group_size > 0 and not env.users_code
-        )
-        self._code = python_entry(advance, (self._run._numba_type_, *_INTEGERS))
-        self._advance: Callable[..., int] = self._code
+        self._use(build_run(job, env, placement, group_size, group_size > 0 and not env.users_code))
         # A recorded env runs most of its first steps in Python, which says nothing of the rest.
         self._steady_from = self._code.spent + (0.0 if env.interleaves else 0.5)
-        self._seconds = self._clock = 0.0  # see `_plan_ahead`
-        self._paces = [Pace(2**13 if quick else 8) for _ in range(self._threads)]
-        if job.python_policy:
-            self._advance = _with_generators(self._advance, job)
-        self._stopped = threading.Event()
-        may_prefetch = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
+
+    def _use(self, run: Run) -> None:
+        self._run, self._code = run, python_entry(advance, (run._numba_type_, *_INTEGERS))
         # A table that is small enough for summaries gains less than playing ahead costs.
-        may_prefetch &= not isinstance(getattr(self._run.learner, "table", None), MaxCache)
-        self._prefetch = PrefetchRunner(job, self._run, self._code) if may_prefetch else None
+        small = isinstance(getattr(run.learner, "table", None), MaxCache)
+        prefetches = self._may_prefetch and not small
+        self._prefetch = PrefetchRunner(self._job, run, self._code) if prefetches else None
 
     def run_until(self, stop: int) -> None:
         queue = deque(self._blocks)
@@ -139,12 +143,9 @@ class OnCpu:
         if not job.by_episodes:
             left = stop - before // size
         episodes, steps = stop if job.by_episodes else NO_LIMIT, min(steps, left)
-        prefetch = self._prefetch if self._prefetch and self._prefetch.is_due(before) else None
+        take_steps = self._take_steps_growing if self._growth else self._take_steps
         start = time.perf_counter()
-        if prefetch:
-            playing = prefetch.advance(steps, episodes)
-        else:
-            playing = self._advance(self._run, worker, first, last, steps, episodes)
+        playing = take_steps(worker, first, last, steps, episodes)
         seconds = time.perf_counter() - start
         if playing < 0:
             raise job.failure(playing)
@@ -157,6 +158,44 @@ class OnCpu:
         if worker == 0:
             self._plan_ahead(seconds)
         return more
+
+    def _take_steps(self, worker: int, first: int, last: int, steps: int, episodes: int) -> int:
+        if self._prefetch and self._prefetch.is_due(steps_taken(self._job.rollouts)):
+            return self._prefetch.advance(steps, episodes)
+        if self._generators is None:
+            return self._code(self._run, worker, first, last, steps, episodes)
+        with self._generators[first]:
+            return self._code(self._run, worker, first, last, steps, episodes)
+
+    def _take_steps_growing(
+        self, worker: int, first: int, last: int, steps: int, episodes: int
+    ) -> int:
+        """Likewise for a sparse table, which may fill up with some of the agents part way."""
+        job, rollouts = self._job, self._job.rollouts[first:last]
+        assert self._growth
+        assert job.make_room
+        end = steps_taken(rollouts[:1]) + steps
+        with self._growth.stepping():
+            run, playing = self._run, self._take_steps(worker, first, last, steps, episodes)
+        if playing != Fault.TABLE_FULL:
+            return playing
+        with self._growth.growing():
+            if run is self._run:  # or else another thread has just done it
+                job.make_room(job)
+                seen = run.seen if type(run.seen) is MaskMemory else job.seen_masks
+                self._use(replace(run, learner=job.learner(self._placement), seen=seen))
+        if job.by_episodes:
+            return 1
+        clocks = rollouts["steps"] + rollouts["age"]
+        edges = [0, *(np.flatnonzero(np.diff(clocks)) + 1).tolist(), len(clocks)]
+        for low, high in itertools.pairwise(edges):
+            if (left := end - int(clocks[low])) > 0:
+                playing = self._take_steps_growing(
+                    worker, first + low, first + high, left, episodes
+                )
+                if playing < 0:
+                    return playing
+        return 1
 
     def _plan_ahead(self, seconds: float) -> None:
         """Tell the loop how long the rest of the job will take, going by its latest speed."""
@@ -176,15 +215,9 @@ class OnCpu:
             self._job.report(self._mean_clock())
 
 
-def _with_generators(advance_one: Callable[..., int], job: Job) -> Callable[..., int]:
+def _generators_of(job: Job) -> list[Generators]:
     spaces = spaces_in(job.envs.first)
-    generators = [Generators(key_of(agent), spaces) for agent in job.agent_states]
-
-    def advance(run: Run, worker: int, agent_index: int, *rest: int) -> int:
-        with generators[agent_index]:
-            return advance_one(run, worker, agent_index, *rest)
-
-    return advance
+    return [Generators(key_of(agent), spaces) for agent in job.agent_states]
 
 
 def _take(queue: deque[tuple[int, int]]) -> tuple[int, int] | None:

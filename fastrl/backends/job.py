@@ -70,6 +70,8 @@ class Job:
     prefetcher: Learner | None = None  # see `_core.tabular.prefetch`
     seen_masks: MaskMemory = field(default_factory=MaskMemory)
     may_restart: bool = False  # the caller can undo the job, and run it again
+    # Enlarges a sparse table. `learner`, `prefetcher` and `seen_masks` then give the new arrays.
+    make_room: Callable[["Job"], None] | None = None
     threads: int = 1
     unpaged: int = 0  # bytes that the agents have allocated, and not yet written to
     report: Callable[[float], None] | None = None  # is told the agents' mean clock

@@ -99,6 +99,7 @@ class PrefetchRunner:
                 env=PrefetchingEnv(
                     env=run.env,
                     trajectories=trajectories,
+                    features=prefetcher.features,
                     table=prefetcher.table,
                     alpha=run.learner.alpha,
                 ),

@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from fastrl._core.entry.handle import StatsHandle
+from fastrl._core.entry.handle import Handle, StatsHandle
 from fastrl.backends._python_loop import EnvState, SingleEnvLoop, VectorEnvLoop
 from fastrl.backends.global_random import Generators, key_of, seed_for, seed_workers, spaces_in
 from fastrl.backends.job import Job, Placement
@@ -18,7 +18,7 @@ class _OnPythonEnv:
 
     def __init__(self, job: Job, env: Any) -> None:
         self._job, self._env = job, env
-        self._entries = Entries(job.handle(job.learner(Placement())), job.name)
+        self._entries = _entries_for(job, Placement())
 
     def _end_episodes(self) -> None:
         for agent in range(len(self._job.agent_states)):
@@ -99,7 +99,7 @@ class OnVectorEnv(_OnPythonEnv):
         super().__init__(job, env)
         self._end_episodes()
         if lanes != n_agents:
-            self._entries = Entries(job.handle(job.learner(Placement(lanes))), job.name)
+            self._entries = _entries_for(job, Placement(lanes))
         self._loop = VectorEnvLoop(*self._arguments(observations, actions, masked))
 
         keys = [key_of(agent) for agent in job.agent_states]
@@ -119,6 +119,15 @@ class OnVectorEnv(_OnPythonEnv):
 
     def close(self) -> None:
         self._loop.end_episodes()
+
+
+def _entries_for(job: Job, placement: Placement) -> Entries:
+    def grown() -> Handle:
+        assert job.make_room
+        job.make_room(job)
+        return job.handle(job.learner(placement))
+
+    return Entries(job.handle(job.learner(placement)), job.name, grown)
 
 
 def _autoreset_mode(env: Any) -> str:

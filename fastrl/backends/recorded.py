@@ -100,6 +100,11 @@ class OnRecording(OnCpu):
                 raise
             return False
         finally:
-            self._session.end_chunk()
             if self._session.error is not None:
                 raise self._session.error
+
+    def _take_steps(self, worker: int, first: int, last: int, steps: int, episodes: int) -> int:
+        try:
+            return super()._take_steps(worker, first, last, steps, episodes)
+        finally:  # before waiting for a table to grow, which waits for the other threads
+            self._session.end_chunk()

@@ -79,6 +79,8 @@ def choose(
     else:
         try:
             compiled = compile_env(env, use_action_mask)
+            if not observations.is_pure:
+                raise NotCompilable("the agent has no observation_space, so it needs the values")
             if compiled.gives_vectors != observations.as_vector:
                 raise NotCompilable("the agent reads a finite space as a vector of numbers")
         except NotCompilable as error:
@@ -112,7 +114,9 @@ def _fitted(env: Any, space: Any, own: Space) -> Space:
     """Return the env's space. An MDP numbers its states and actions as the agent's table does."""
     if space is own.gym or (isinstance(env, MDP) and space == own.size):
         return own
-    theirs = Space(space, own.name, own.as_vector)
+    if own.gym is None and isinstance(env, CompiledEnv) and not own.like(space).is_pure:
+        raise ValueError(f"this CompiledEnv needs an agent whose observation_space is {space}")
+    theirs = own.like(space)
     if (reordered := own.reorders(theirs)) or not own.matches(theirs):
         raise ValueError(
             f"the env's {own.name}_space is {theirs.gym}, but the agent's is {own.gym}"

@@ -19,13 +19,14 @@ cdef struct Functions:
 cdef class Entries:
     cdef Functions functions
     cdef readonly object handle
-    cdef object name
+    cdef object name, grown
     cdef Py_ssize_t n_actions
 
     cdef int64_t act(self, int64_t agent, int64_t row, const double *vector,
                      const uint8_t *mask) except -1
     cdef int observe(self, int64_t agent, int64_t row, const double *vector, double reward,
                      bint terminated, bint truncated, const uint8_t *mask) except -1
+    cpdef bind(self, handle)
     cpdef interrupt(self, int64_t agent)
     cpdef compile(self, bint masked, bint observing)
     cdef object read_mask(self, mask)

@@ -18,6 +18,7 @@ from fastrl.capsule cimport (
 
 import numpy as np
 
+from fastrl._core.agent_state import Fault
 from fastrl._core.entry.handle import act_address, interrupt_address, observe_address
 from fastrl._core.observations import Vectors
 from fastrl._core.errors import error_for
@@ -25,13 +26,24 @@ from fastrl._common import checks
 
 cnp.import_array()
 
+cdef int64_t TABLE_FULL = Fault.TABLE_FULL
+
 
 cdef class Entries:
-    """Each function is compiled when it is first needed. A refusal becomes an exception."""
+    """Each function is compiled when it is first needed. A refusal becomes an exception.
 
-    def __init__(self, handle, name):
-        self.handle, self.name, self.n_actions = handle, name, handle.n_actions
-        self.functions.handle = <void *> <intptr_t> handle.address
+    When a sparse table is full, `grown` enlarges it and returns the handle to go on with.
+    """
+
+    def __init__(self, handle, name, grown=None):
+        self.name, self.grown, self.n_actions = name, grown, handle.n_actions
+        self.bind(handle)
+
+    cpdef bind(self, handle):
+        cdef void *address = <void *> <intptr_t> handle.address
+        self.handle, self.functions.handle = handle, address
+        self.functions.act[0] = self.functions.act[1] = NULL
+        self.functions.observe[0] = self.functions.observe[1] = NULL
         self.functions.takes_vectors = isinstance(handle.observations, Vectors)
 
     cpdef compile(self, bint masked, bint observing):
@@ -49,6 +61,9 @@ cdef class Entries:
             self.compile(mask != NULL, False)
         cdef int64_t action = _act(&self.functions, agent, row, vector, mask)
         if action < 0:
+            if action == TABLE_FULL and self.grown is not None:
+                self.bind(self.grown())
+                return self.act(agent, row, vector, mask)
             raise error_for(action, self.name)
         return action
 
@@ -59,6 +74,9 @@ cdef class Entries:
         cdef int64_t fault = _observe(
             &self.functions, agent, row, vector, reward, terminated, truncated, mask)
         if fault:
+            if fault == TABLE_FULL and self.grown is not None:
+                self.bind(self.grown())
+                return self.observe(agent, row, vector, reward, terminated, truncated, mask)
             raise error_for(fault, self.name, reward if fault == FASTRL_BAD_REWARD else None)
         return 0
 

@@ -21,7 +21,7 @@ from fastrl._core.jit.interrupts import interrupts_deferred
 from fastrl._core.jit.user_types import NUMBER_TYPES
 from fastrl._core.observations import Indices, Vectors
 from fastrl.envs.native import NativeEnv
-from fastrl.spaces.space import Space
+from fastrl.spaces.space import Space, numeric_space
 
 _FORMS = {
     "reset": "reset(state, rng) -> observation",
@@ -70,10 +70,7 @@ class CompiledEnv:
         time_limit: int | None = None,
         action_mask: ArrayLike | None = None,
     ) -> None:
-        observations, actions = (
-            Space(observation_space, "observation"),
-            Space(action_space, "action"),
-        )
+        observations, actions = numeric_space(observation_space), Space(action_space, "action")
         if not isinstance(actions.gym, spaces.Discrete):
             raise TypeError(f"CompiledEnv: action_space must be Discrete, got {actions.gym}")
         if states is not None and state is not _NO_STATE:
@@ -164,7 +161,9 @@ def _checked_state(state: Any) -> Any:
 
 def _checked_mask(action_mask: Any, observations: Space, actions: Space) -> Any:
     if observations.as_vector:
-        raise ValueError("CompiledEnv: action_mask needs a finite observation_space")
+        raise ValueError(
+            "CompiledEnv: action_mask needs a finite observation_space, of 2^48 at most"
+        )
     mask = checks.action_mask(action_mask, (observations.size, actions.size))
     mask.flags.writeable = False
     return mask
@@ -199,7 +198,8 @@ def _adapter_address(
         observation = returned[0]
     if not _is_numbers(observation):
         raise TypeError(f"{problem}, but its observation is {observation}, not numbers")
-    is_index = isinstance(observation, types.Integer) and len(space.counts) == 1
+    is_index = isinstance(observation, types.Integer) and not space.as_vector
+    is_index &= space.n_inputs == 1
     live = None if mask is None else mask.any(axis=1)
     # Keyed by machine code, so that a function that was recompiled gets a new adapter.
     tables = (None if each is None else each.tobytes() for each in (space.low, space.counts, live))

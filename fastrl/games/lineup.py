@@ -120,6 +120,8 @@ def _fitted(label: str, agent: Agent, spaces: PlayerSpaces) -> Space:
             f"{label} is a population with one shared table, but sessions are independent; for "
             "self-play, put one agent in several seats"
         )
+    if agent._grows:
+        raise ValueError(f'{label} has a sparse table, and a game needs table="dense"')
     own = agent._observations
     try:
         reader = own

@@ -13,6 +13,7 @@ class Branch(Node):
     def __init__(self, keys: tuple[Any, ...], children: tuple[Node, ...]) -> None: ...
 
 class Reader:
+    is_pure: bool
     as_vector: bool
     n_inputs: int
     def __init__(self, root: Node, low: Any, counts: Any, as_vector: bool) -> None: ...

@@ -115,7 +115,12 @@ cdef bint _lists_wholes(Node root, values) except -1:
 
 
 cdef class Reader:
-    """Reads a value as a vector of finite numbers, or as the row that numbers it."""
+    """Reads a value as a vector of finite numbers, or as the row that numbers it.
+
+    In a vector, a number whose `counts` is not 0 must be one of so many whole ones from `low`.
+    """
+
+    is_pure = True  # what `read` gives depends on the space alone
 
     def __init__(self, Node root not None, low, counts, bint as_vector):
         self._root, self._low, self._counts = root, low, counts
@@ -147,6 +152,12 @@ cdef class Reader:
             if self.as_vector:
                 if not isfinite(values[index]):
                     return -1
+                if self._counts.shape[0] and self._counts[index]:
+                    digit = values[index]
+                    if not self._low[index] <= digit < self._low[index] + self._counts[index]:
+                        return -1
+                    if digit != <int64_t> digit:
+                        return -1
             else:
                 digit = values[index] - self._low[index]
                 if not (0 <= digit < self._counts[index] and digit == <int64_t> digit):

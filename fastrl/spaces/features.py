@@ -30,7 +30,7 @@ class Bins:
     Raises:
         TypeError: A count is not a number.
         ValueError: A count is not a whole number in range. Building an agent also raises it if a
-            dimension is unbounded, `high` is not above `low`, or the table would be too large.
+            dimension is unbounded, `high` is not above `low`, or a dense table would be too large.
     """
 
     counts: ArrayLike
@@ -59,7 +59,7 @@ class Tiles:
     Raises:
         TypeError: A count is not a number.
         ValueError: A count is not a whole number in range. Building an agent also raises it if a
-            dimension is unbounded, `high` is not above `low`, or the table would be too large.
+            dimension is unbounded, `high` is not above `low`, or a dense table would be too large.
     """
 
     tilings: int
@@ -87,16 +87,27 @@ class Binning:
         checks.require(f"{name}: high", high, high > self.low, "above low")
         self.extent = high - self.low
         self.shape = self._shape()
-        if np.log2(self.shape).sum() > math.log2(LARGEST_SIZE):
-            raise ValueError(f"{name}: counts {self.counts} give too many rows for a table")
         self.n_rows = math.prod(self.shape)
         fine_counts = (self.counts * self.tilings).astype(float)
-        self.grid = Grid(
+        self.scales, self.last_cells = fine_counts / self.extent, fine_counts - 1
+
+    def why_not_dense(self) -> str | None:
+        """Say what keeps the rows from being numbered, if anything does."""
+        if self.n_rows > LARGEST_SIZE:
+            return f"features: counts {self.counts} give too many rows for a dense table"
+        return None
+
+    @functools.cached_property
+    def grid(self) -> Grid:
+        """The part that numbers a vector's cell, for a dense table."""
+        if obstacle := self.why_not_dense():
+            raise ValueError(obstacle)
+        return Grid(
             low=self.low,
-            scales=fine_counts / self.extent,
-            last_cells=fine_counts - 1,
+            scales=self.scales,
+            last_cells=self.last_cells,
             place_values=self._place_values(),
-            n_inputs=space.n_inputs,
+            n_inputs=self.space.n_inputs,
         )
 
     def _shape(self) -> list[int]:
@@ -113,7 +124,10 @@ class Binning:
 
     def centres(self, rows: Any) -> NDArray[np.float64]:
         """Return the middle of what each row covers, `[..., dimension]`."""
-        bins = np.stack(np.unravel_index(rows, self.shape), -1)
+        return self.centres_of(np.stack(np.unravel_index(rows, self.shape), -1))
+
+    def centres_of(self, bins: Any) -> NDArray[np.float64]:
+        """Return the middle of the bins `[..., dimension]`."""
         return self.low + (bins + 0.5) * self.extent / self.counts
 
 
@@ -127,17 +141,21 @@ class Tiling(Binning):
         super().__init__(features, space)
         odd = 2 * np.arange(space.n_inputs)[:, None] + 1
         self.shifts = odd * np.arange(self.tilings) % self.tilings
+        self.bits = max(1, (int(self.counts.max()) * self.tilings - 1).bit_length())
 
     def _shape(self) -> list[int]:
         return [self.tilings, *(self.counts + 1).tolist()]
 
-    def _place_values(self) -> NDArray[np.int64]:
-        self.bits = max(1, (int(self.counts.max()) * self.tilings - 1).bit_length())
+    def why_not_dense(self) -> str | None:
         if self.bits * self.space.n_inputs > 62 or self.tilings << self.bits > 2**24:
-            raise ValueError(
-                f"Tiles: {self.tilings} tilings of {self.counts} are too fine; for the largest "
-                "count, (count × tilings)^dimensions must fit in 2^62, and count × tilings² in 2^24"
+            return (
+                f"Tiles: {self.tilings} tilings of {self.counts} are too fine for a dense table; "
+                "for the largest count, (count × tilings)^dimensions must fit in 2^62, and "
+                "count × tilings² in 2^24"
             )
+        return super().why_not_dense()
+
+    def _place_values(self) -> NDArray[np.int64]:
         return 1 << self.bits * np.arange(self.space.n_inputs)
 
     @functools.cached_property
@@ -176,7 +194,10 @@ class Tiling(Binning):
 
     def centres(self, rows: Any) -> NDArray[np.float64]:
         tiling, *tiles = np.unravel_index(rows, self.shape)
-        middle = np.stack(tiles, -1) + 0.5 - self.shifts.T[tiling] / self.tilings
+        return self.centres_of(np.stack(tiles, -1), tiling)
+
+    def centres_of(self, bins: Any, tiling: Any = 0) -> NDArray[np.float64]:
+        middle = bins + 0.5 - self.shifts.T[tiling] / self.tilings
         return self.low + middle * self.extent / self.counts
 
 

@@ -11,8 +11,21 @@ from gymnasium import spaces
 from fastrl._common import checks
 from fastrl.spaces._reader import Branch, Leaf, Node, Reader
 
+FLOAT_ADVICE = (
+    '; pass features=fastrl.Bins(...) or fastrl.Tiles(...), or table="sparse" if the same values '
+    "come again and again"
+)
 LARGEST_SIZE, MOST_ACTIONS = 2**48, 2**20
 LARGEST_BOUND = 2**52  # observations pass through float64
+NUMERIC = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box
+
+
+class TooManyValues(ValueError):
+    """A space of whole numbers is too large to be numbered."""
+
+
+class NotNumeric(TypeError):
+    """A space has a part that is not made of numbers."""
 
 
 class Space(Reader):
@@ -42,18 +55,26 @@ class Space(Reader):
     def _number(self) -> None:
         what = f"{self.name}_space {self.gym}"
         if self.continuous:
-            advice = "; pass features=fastrl.Bins(...) or fastrl.Tiles(...)"
+            advice = FLOAT_ADVICE
             raise ValueError(f"{what} is not finite{advice if self.name == 'observation' else ''}")
         far = np.maximum(-self.low, self.high) > LARGEST_BOUND
         if far.any():
-            raise ValueError(f"{what} is unbounded in dimension {far.argmax()}: give it bounds")
+            raise TooManyValues(f"{what} is unbounded in dimension {far.argmax()}: give it bounds")
         self.counts = (self.high - self.low + 1).astype(np.int64)
         digits = np.log10(self.counts).sum()
         if digits > math.log10(LARGEST_SIZE) + 1e-9:
-            raise ValueError(f"{what} has about 10^{digits:.0f} values, too many for a table")
+            raise TooManyValues(f"{what} has about 10^{digits:.0f} values, too many for a table")
         self.size = math.prod(self.counts.tolist())
         if self.name == "action" and self.size > MOST_ACTIONS:
             raise ValueError(f"{what} has {self.size:,} actions, and the most is {MOST_ACTIONS:,}")
+
+    def like(self, space: Any) -> "Space":
+        """Return a reader of this kind for an env's space."""
+        return Space(space, self.name, self.as_vector)
+
+    def without_adding(self) -> "Space":
+        """Return a reader that keeps nothing of what it reads."""
+        return self
 
     def matches(self, other: "Space") -> bool:
         """Say whether the other space's values mean the same to an agent."""
@@ -82,15 +103,56 @@ class Space(Reader):
         self, value: Any, cause: Exception | None, position: int | None = None
     ) -> Exception:
         """Return the error for a value that could not be read."""
-        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict):
+        if is_reset_pair(value):
             return TypeError(
                 f"{self.name} is the pair that reset() returns: unpack it with "
                 "`observation, info = env.reset()`"
             )
         name = self.name if position is None else f"{self.name}[{position}]"
-        wanted = "finite" if self.as_vector and not cause else f"in {self.gym}"
+        wanted = (
+            "finite" if self.as_vector and not (cause or self.counts.any()) else f"in {self.gym}"
+        )
+        wanted = "a hashable value or an array" if self.gym is None else wanted
         kind = TypeError if isinstance(cause, TypeError) else ValueError
         return kind(f"{name} must be {wanted}, got {value!r:.200}{f' ({cause})' if cause else ''}")
+
+
+class ExactSpace(Space):
+    """A vector that is a state in itself, so its whole numbers must be within their bounds.
+
+    `counts` is 0 for a float, and else how many values there are from `first`.
+    """
+
+    def __init__(self, space: Any) -> None:
+        super().__init__(space, "observation", as_vector=True)
+        kinds = [np.dtype(leaf.dtype).kind != "f" for leaf in self._leaves]
+        whole = np.repeat(kinds, [math.prod(leaf.shape) for leaf in self._leaves])
+        self.first, last = np.clip([self.low, self.high], -LARGEST_BOUND, LARGEST_BOUND).astype(int)
+        self.counts = np.where(whole, last - self.first + 1, 0)
+        Reader.__init__(self, _node(self.gym), self.first, self.counts, True)
+
+    def like(self, space: Any) -> Space:
+        return ExactSpace(space)
+
+    def matches(self, other: Space) -> bool:
+        return isinstance(other, ExactSpace) and self.outline() == other.outline()
+
+    def outline(self) -> tuple[list[int], list[int]]:
+        """Return what two spaces have in common if their values mean the same."""
+        return self.counts.tolist(), self.first[self.counts > 0].tolist()
+
+
+def numeric_space(space: Any) -> Space:
+    """Return a reader of observations, which numbers them if that can be done."""
+    try:
+        return Space(space, "observation")
+    except TooManyValues:
+        return ExactSpace(space)
+
+
+def is_reset_pair(value: Any) -> bool:
+    """Say whether a value looks like the observation and info that `reset` returns."""
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
 
 
 def _keys(space: Any) -> tuple[Any, ...]:
@@ -107,12 +169,10 @@ def _leaves(space: Any, name: str) -> Iterator[Any]:
     if keys := _keys(space):
         for key in keys:
             yield from _leaves(space[key], name)
-    elif isinstance(
-        space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box
-    ):
+    elif isinstance(space, NUMERIC):
         yield space
     else:
-        raise TypeError(
+        raise NotNumeric(
             f"{name}_space must be a count, or made of Discrete, MultiDiscrete, MultiBinary and "
             f"Box in Tuples and Dicts, got {space}"
         )
@@ -144,5 +204,5 @@ def _rebuild(space: Any, pieces: Iterator[Any]) -> Any:
     piece = next(pieces)
     value = piece.reshape(piece.shape[:-1] + space.shape)
     if isinstance(space, spaces.Discrete):
-        return value.astype(space.dtype) if value.ndim else value.item()
+        return value.astype(space.dtype) if value.ndim else int(value)
     return value.astype(space.dtype)

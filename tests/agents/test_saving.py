@@ -58,7 +58,7 @@ def test_every_kind_of_option_survives(tmp_path):
 
 
 @pytest.mark.parametrize("file", sorted(SAVED.glob("*.npz")), ids=lambda file: file.stem)
-def test_files_of_format_1_open_whole(file):
+def test_files_of_every_format_open_whole(file):
     agent = fastrl.load(file)
     with np.load(file) as stored:
         arrays = {name: np.ascontiguousarray(stored[name]).tobytes() for name in stored}
@@ -69,7 +69,7 @@ def test_files_of_format_1_open_whole(file):
 @pytest.mark.parametrize(
     ("header", "changes", "message"),
     [
-        ({"version": 2}, {}, "format version 2"),
+        ({"version": 3}, {}, "format version 3"),
         ({"format": "fastrl sweep"}, {}, "marked 'fastrl sweep'"),
         ({"class": "os.system"}, {}, "holds a os.system"),
         ({"spaces": [10**9, 4]}, {}, "far more than it holds"),

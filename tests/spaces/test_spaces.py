@@ -98,9 +98,9 @@ def test_actions_are_values_of_their_space(space):
         (SQUARE, Bins(2, low=1), "above low"),
     ],
 )
-def test_spaces_without_a_table_are_refused(space, features, message):
+def test_spaces_without_a_dense_table_are_refused(space, features, message):
     with pytest.raises((ValueError, TypeError, MemoryError), match=message):
-        fastrl.QLearning(space, 4, features=features)
+        fastrl.QLearning(space, 4, features=features, table="dense")
 
 
 def test_bins_keep_edges_and_outliers_inside_the_table():

@@ -74,6 +74,8 @@ class Handle(Part):
         if unlikely(not any_legal(mask)):
             return Fault.EMPTY_MASK.value
         agent = self.agent_states[agent_index]
+        if unlikely(self.learner.room(agent) < 1):
+            return Fault.TABLE_FULL.value
         state = self.learner.encode(agent, observation)
         if unlikely(agent.fault != 0):
             return _take_fault(agent)
@@ -103,6 +105,8 @@ class Handle(Part):
         agent = self.agent_states[agent_index]
         if unlikely(not agent.awaiting_observe):
             return Fault.NO_ACTION.value
+        if unlikely(self.learner.room(agent) < 1):
+            return Fault.TABLE_FULL.value
         state = self.learner.encode(agent, observation)
         if unlikely(agent.fault != 0):
             return _take_fault(agent)

@@ -17,7 +17,7 @@ class Greedy(Learner):
     table: Table
 
     def encode(self, agent: AgentState, observation: Any) -> int:
-        return self.features.encode(observation)
+        return self.features.state(agent, observation)
 
     def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         return self.best(agent, self.table.row(agent, state), mask)
@@ -33,15 +33,18 @@ class MaskedGreedy(Greedy):
 
     seen: StateMasks
     model_masks: Mask  # [state, action], or None
+    n_model_states: int  # an agent without a space may meet others
 
     def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         row = self.table.row(agent, state)
         if mask is not None:
             return self.best(agent, row, mask)
-        allowed = window(self.model_masks, state * len(row), len(row))
+        number = self.features.number(agent, state)
+        in_model = number < self.n_model_states
+        allowed = window(self.model_masks, number * len(row) if in_model else 0, len(row))
         forbidden = self.seen.row(agent, state)
         was_seen = any_legal(forbidden)
-        if allowed is None and not was_seen:
+        if (allowed is None or not in_model) and not was_seen:
             return self.best(agent, row, None)
         legal = on_stack(forbidden, self.table.n_actions)
         for action in range(len(row)):

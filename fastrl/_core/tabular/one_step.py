@@ -57,8 +57,11 @@ class Tabular(Learner):
     def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
         self.table.begin_chunk(agent, worker_slot)
 
+    def room(self, agent: AgentState) -> int:
+        return self.features.room(agent)
+
     def encode(self, agent: AgentState, observation: Any) -> int:
-        state = self.features.encode(observation)
+        state = self.features.state(agent, observation)
         self.table.prefetch(agent, state)
         self.alpha.prefetch(agent, state * self.table.n_actions, self.table.n_actions)
         return state
@@ -89,6 +92,8 @@ class Tabular(Learner):
         if unlikely(ended):
             agent.episodes += 1
             agent.has_next_action &= not terminated
+            if terminated:
+                self.features.end_in_terminal(agent)
         self.alpha.tick(agent.alpha, ended)
         self.policy.schedule.tick(agent.exploration, ended)
 

@@ -17,6 +17,7 @@ import numpy as np
 from fastrl._core.agent_state import AgentState
 from fastrl._core.envs.base import Env
 from fastrl._core.envs.table import TableEnv
+from fastrl._core.features import Features
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.spans import Mask, Span
 from fastrl._core.learner import Learner
@@ -30,23 +31,26 @@ N_ROLLOUTS = 64
 _ROLLOUT_STEPS = 256
 _DISTANCE = 6  # how many steps ahead the agent prefetches
 TRAJECTORY_SIZE = _ROLLOUT_STEPS + _DISTANCE + 1
-RECORDED_STEP = np.dtype([("state", np.int64), ("random_bits", np.uint64)], True)
+RECORDED_STEP = np.dtype([("state", np.int32), ("row", np.int32), ("random_bits", np.uint64)], True)
 
 
 class RecordedStep(Protocol):
     state: int
+    row: int
     random_bits: np.uint64
 
 
 class Prefetcher(Learner):
     """Acts as the agent would, and learns nothing."""
 
+    features: Features
     table: Table
     epsilon: Schedule
 
     def encode(self, agent: AgentState, observation: Any) -> int:
-        self.table.prefetch(agent, observation)
-        return observation
+        state = self.features.state(agent, observation)
+        self.table.prefetch(agent, state)
+        return state
 
     def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         epsilon = self.epsilon.value(agent, agent.exploration, state, 0)
@@ -65,6 +69,7 @@ class RecordingEnv(Env):
     def step(self, agent: AgentState, rollout: Rollout, action: int) -> tuple[int, float, bool]:
         recorded = self.trajectories[agent.lane * TRAJECTORY_SIZE + rollout.age]
         recorded.state, recorded.random_bits = rollout.env_state, rollout.random_bits
+        recorded.row = rollout.state
         state, _, terminated = self.env.step(agent, rollout, action)
         return state, 0.0, terminated
 
@@ -75,6 +80,7 @@ class RecordingEnv(Env):
 class PrefetchingEnv(RecordingEnv):
     """The agent's environment, which prefetches along the recorded trajectories."""
 
+    features: Features
     table: Table
     alpha: Schedule
 
@@ -83,8 +89,9 @@ class PrefetchingEnv(RecordingEnv):
             recorded = self.trajectories[
                 (rollout.episodes % N_ROLLOUTS) * TRAJECTORY_SIZE + rollout.age + _DISTANCE
             ]
-            self.table.prefetch(agent, recorded.state)
-            self.alpha.prefetch(agent, recorded.state * self.table.n_actions, self.table.n_actions)
+            self.features.prefetch(agent, recorded.state, recorded.row)
+            self.table.prefetch(agent, recorded.row)
+            self.alpha.prefetch(agent, recorded.row * self.table.n_actions, self.table.n_actions)
             self.env.sampler.prefetch(recorded.state, recorded.random_bits)
         return self.env.step(agent, rollout, action)
 

@@ -119,23 +119,10 @@ class Plain(Table):
             prefetch_all(self.q, agent.table + state * self.n_actions, self.n_actions, 8)
 
 
-class Tiled(Plain):
-    """Tile coding (Sutton and Barto, section 9.5.4): a value is a sum over one row a tiling.
+class Summed(Plain):
+    """Tile coding (Sutton and Barto, section 9.5.4): a value is a sum over one row a tiling."""
 
-    A state packs a point's position on a grid so fine that no tile edge crosses its cells.
-    """
-
-    n_axes: Const
-    bits: Const  # of a state, for each axis
-    offsets: Span[int]  # [axis, position, tiling]: what that axis adds to the index of a cell
     scratch: Scratch
-
-    def cell(self, state: int, action: int, which: int) -> int:
-        first = 0
-        for axis in range(self.n_axes):
-            position = (state >> axis * self.bits) & ((1 << self.bits) - 1)
-            first += self.offsets[((axis << self.bits) + position) * self.cells_per_value + which]
-        return first + action
 
     def row(self, agent: AgentState, state: int) -> Span[float]:
         return self.scratch.fill(agent, self, state)
@@ -165,6 +152,21 @@ class Tiled(Plain):
 
     def value_in_last_row(self, agent: AgentState, state: int, action: int) -> float:
         return self.scratch.row(agent)[action]
+
+
+class Tiled(Summed):
+    """A state packs a point's position on a grid so fine that no tile edge crosses its cells."""
+
+    n_axes: Const
+    bits: Const  # of a state, for each axis
+    offsets: Span[int]  # [axis, position, tiling]: what that axis adds to the index of a cell
+
+    def cell(self, state: int, action: int, which: int) -> int:
+        first = 0
+        for axis in range(self.n_axes):
+            position = (state >> axis * self.bits) & ((1 << self.bits) - 1)
+            first += self.offsets[((axis << self.bits) + position) * self.cells_per_value + which]
+        return first + action
 
 
 class Mean(Table):

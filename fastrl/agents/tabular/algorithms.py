@@ -89,10 +89,8 @@ class DoubleQLearning(TabularAgent):
         raise AttributeError(f"{self._name}: q is a mean of two tables; pass initial_q= instead")
 
     def _read_table(self) -> NDArray[Any]:
-        halves = self._memory["q"]
-        mean = self._unbatched(
-            (0.5 * np.add(halves[:, 0], halves[:, 1], dtype=float)).astype(halves.dtype)
-        )
+        first, second = self._layer(0), self._layer(1)
+        mean = (0.5 * np.add(first, second, dtype=float)).astype(first.dtype)
         mean.flags.writeable = False
         return mean
 
@@ -238,6 +236,9 @@ class NStepSarsa(TabularAgent):
     @property
     def _quick(self) -> bool:  # type: ignore[override]
         return bool(np.max(self._options["n"]) <= 64)
+
+    def _states_held(self) -> int:
+        return int(np.max(self._options["n"])) + 1
 
     def _episode_blocks(self, lanes: int) -> dict[str, Block]:
         shape = lanes, max(8, 1 << (int(np.max(self._options["n"])) - 1).bit_length())

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._core.entry.handle import StateMasks
+from fastrl.agents.tabular.row_index import RowIndex
 
 
 class RememberedMasks:
@@ -34,11 +35,15 @@ class RememberedMasks:
                 self._forbidden[...] = False
             self.model, self._flags[:] = model, (False, model is not None)
 
-    def illegal(self) -> Any:
+    def illegal(self, index: RowIndex | None = None) -> Any:
         """Return flags that broadcast to `[table, state, action]`, or None if all is legal."""
         if not self._flags.any():
             return None
-        illegal = self._forbidden
-        if self.model is not None:
-            illegal = np.where(illegal.any(axis=-1, keepdims=True), illegal, ~self.model)
+        illegal, model = self._forbidden, self.model
+        if index:
+            illegal, numbers = index.merged(illegal), index.merged_keys()[:, 0]
+            if model is not None:
+                model = model.take(numbers, 0, mode="clip") | (numbers >= len(model))[:, None]
+        if model is not None:
+            illegal = np.where(illegal.any(axis=-1, keepdims=True), illegal, ~model)
         return illegal & ~illegal.all(axis=-1, keepdims=True)

@@ -1,13 +1,14 @@
 """Presenting an agent's values to the rules, in the form that is fastest where they will run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastrl._core.agent_state import aligned_zeros
-from fastrl._core.values import max_cache, tables
+from fastrl._core.jit.parts import Part
+from fastrl._core.values import max_cache, sparse, tables
 from fastrl.backends.job import Placement
 from fastrl.envs.native import CACHE_BYTES
 from fastrl.spaces.features import Tiling
@@ -21,9 +22,21 @@ class Storage:
     n_agents: int
     tiling: Tiling | None
     caches_max: bool  # the agent is ε-greedy, and its rule reports every write
+    is_sparse: bool = False
 
     def plain(self) -> tables.Plain:
         q, n_actions = self.q, self.q.shape[-1]
+        if self.tiling and self.is_sparse:
+            return sparse.SparseTiled(
+                n_actions=n_actions,
+                q=q,
+                cells_per_value=self.tiling.tilings,
+                far=False,
+                scratch=self.scratch(),
+                recent=np.zeros(self.tiling.tilings, np.int64),  # see `reading`
+                last_state=0,
+                capacity=q.shape[2],
+            )
         if self.tiling:
             bits, offsets = self._tile_offsets
             return tables.Tiled(
@@ -36,9 +49,9 @@ class Storage:
                 offsets=offsets,
                 scratch=self.scratch(),
             )
-        return tables.Plain(
-            n_actions=n_actions, q=q, cells_per_value=1, far=q[0].nbytes > CACHE_BYTES // 8
-        )
+        # A sparse table keeps one type as it grows, so that it needs no more compiling.
+        far = self.is_sparse or q[0].nbytes > CACHE_BYTES // 8
+        return tables.Plain(n_actions=n_actions, q=q, cells_per_value=1, far=far)
 
     def gains_by_max_cache(self, placement: Placement) -> bool:
         n_states, n_actions = self.q.shape[2:]
@@ -46,6 +59,7 @@ class Storage:
             placement.worker_slots > 0
             and self.caches_max
             and not self.tiling
+            and not (self.is_sparse and placement.action_mask is not None)  # which is not by row
             and n_actions <= max_cache.MOST_ACTIONS
             and n_states <= min(_MOST_CACHED_STATES, max(1024, placement.steps // 16))
         )
@@ -85,3 +99,14 @@ class Storage:
         offsets = offsets.astype(np.int32) if self.q[0].size < 2**31 else offsets
         offsets.flags.writeable = False
         return bits, offsets
+
+
+def reading(part: Any, features: Any) -> Any:
+    """Return a learner whose sparse tiles read the recent points that its `features` write."""
+    if not isinstance(features, sparse.TileRows) or not isinstance(part, Part):
+        return part
+    if isinstance(part, sparse.SparseTiled):
+        recent: Any = features.recent
+        return replace(part, recent=recent, last_state=recent.size // features.tilings - 1)
+    inner = {name: reading(getattr(part, name), features) for name in part._fields}
+    return replace(part, **inner)  # type: ignore[type-var]

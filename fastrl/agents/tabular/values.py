@@ -30,6 +30,22 @@ def require_table(label: str, q: Any, shape: tuple[int, int], n_agents: int | No
         raise type(error)(f"{error}; to start from a copy of it, pass it as initial_q=") from None
 
 
+def by_state(start: Any) -> bool:
+    """Say whether starting values have an axis for the states."""
+    return np.ndim(start) >= 2 and np.shape(start)[-2] != 1
+
+
+def require_no_rows(name: str, q: Any, start: Any) -> None:
+    """Refuse what a sparse table cannot take, as it has no rows to begin with."""
+    if q is not None:
+        raise TypeError(f"{name}: q cannot be given, as a sparse table makes its own rows")
+    if start is not None and by_state(checks.numeric(f"{name}: initial_q", start)):
+        raise ValueError(
+            f"{name}: initial_q of a sparse table is the same for every state, so it must be a "
+            f"number, [action] or [agent, 1, action]; got shape {np.shape(start)}"
+        )
+
+
 def as_rows(values: Any, states: tuple[int, ...], actions: tuple[int, ...]) -> Any:
     """Merge the axes of a table that has one for each dimension of its states, or actions too."""
     if hasattr(values, "sort_index") and np.ndim(values) == 2:

@@ -27,6 +27,7 @@ from fastrl.models.mdp import MDP
 from fastrl.models.planning import best_return
 from fastrl.recording.env import RecordedEnv, compile
 from fastrl.spaces.features import Bins, Tiles, fit
+from fastrl.spaces.keyed import any_space
 from fastrl.spaces.space import Space
 
 _LARGEST_SOLVED = 20_000  # states; finding the optimum of more could outlast the training
@@ -149,7 +150,7 @@ def _agent(given: Namespace, env: Any, options: dict[str, Any]) -> tuple[Any, di
         except ValueError as error:
             advice = "--set low=X,Y,... and --set high=X,Y,..."
             raise ValueError(str(error).replace("low= and high=", advice)) from None
-    continuous = Space(env.observation_space, "observation").continuous and not given.bins
+    continuous = any_space(env.observation_space).continuous and not given.bins
     cls = given.agent or (ActorCritic if continuous else QLearning)
     if continuous and issubclass(cls, TabularAgent):
         raise ValueError(
@@ -201,7 +202,7 @@ def _score(
     score = plotting.interval(returns.ravel(), 0.95)
     margin = f" ± {score['high'] - score['mean']:.2g}" if returns.size > 1 else ""
     print(f"score    {score['mean']:.4g}{margin} over {returns.size:,} greedy episodes")
-    if 0 < Space(agent.observation_space, "observation").size <= _LARGEST_SOLVED:
+    if 0 < any_space(agent.observation_space).size <= _LARGEST_SOLVED:
         with contextlib.suppress(ValueError, FloatingPointError):  # no table, or no finite optimum
             mdp = MDP.from_env(env, max_states=_LARGEST_SOLVED, progress=False)
             print(f"optimum  {best_return(mdp):.4g} (exact)")
