@@ -51,7 +51,7 @@ def test_gradients_agree_with_finite_differences(activation, size):
 # Between them, these reach every shape of tile, panels with ragged edges, and batches in parts.
 @pytest.mark.parametrize("size", [1, 2, 3, 13, 29, 40, 600])
 @pytest.mark.parametrize(
-    "hidden", [(), (1,), (64, 64), (41, 128), (64, 40, 64), (111, 47, 16), (300, 272)]
+    "hidden", [(), (1,), (3, 30), (64, 64), (41, 128), (64, 40, 64), (111, 47, 16), (300, 272)]
 )
 @pytest.mark.parametrize(
     ("dtype", "optimizer", "activation", "tolerance"),
@@ -70,6 +70,21 @@ def test_updates_are_those_of_numpy(size, hidden, dtype, optimizer, activation, 
         errors = oracle.fit(*batch[:2], targets(oracle, batch, 0.9), 0.01, optimizer)
         np.testing.assert_allclose(critic.update(*batch), errors, atol=tolerance)
         oracle.require_equal(critic.weights, critic.biases, tolerance / 10)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "lazy_adam"])
+@pytest.mark.parametrize("size", [1, 30, 600])
+def test_nearly_empty_states_give_the_updates_of_numpy(size, optimizer):
+    critic = SarsaCritic(70, 2, (33,), learning_rate=0.01, optimizer=optimizer, seed=0)
+    oracle, rng = Oracle(critic.weights, critic.biases), np.random.default_rng(0)
+    for seed in range(3):
+        batch = random_batch(size, 70, 2, seed)
+        for states in batch[0], batch[3]:
+            states *= np.eye(70)[rng.integers(70, size=(2, size))].sum(axis=0)
+        batch[3][size // 2] += seed == 1  # so that one part of a batch is dense
+        errors = oracle.fit(*batch[:2], targets(oracle, batch), 0.01, optimizer.split("_")[-1])
+        np.testing.assert_allclose(critic.update(*batch), errors, atol=1e-5)
+    oracle.require_equal(critic.weights, critic.biases, 2e-5)
 
 
 def test_the_target_network_lags():
@@ -97,6 +112,8 @@ def test_any_layout_and_type_of_batch_is_read():
     batch = random_batch(6)
     expected = SarsaCritic(4, 3, seed=0).update(*batch)
     strided = [np.asfortranarray(np.repeat(each, 2, axis=0))[::2] for each in batch]
+    narrow = [each.astype({"f": "f4", "i": "i4", "b": "?"}[each.dtype.kind]) for each in batch]
+    np.testing.assert_allclose(SarsaCritic(4, 3, seed=0).update(*narrow), expected, atol=1e-6)
     for form in strided, [each.tolist() for each in batch], [each.astype(">f8") for each in batch]:
         assert np.array_equal(SarsaCritic(4, 3, seed=0).update(*form), expected)
     critic = SarsaCritic(4, 3, seed=0)

@@ -271,6 +271,33 @@ def set_dots(typing: Any, out: Any, left: Any, right: Any, shape: Any) -> Any:
 
 
 @intrinsic
+def dot(typing: Any, left: Any, right: Any) -> Any:
+    """Return the inner product of two spans, as 16 partial sums on any processor."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kinds = [types.Tuple([span, types.int64]) for span in signature.args]
+        rows = [
+            _Matrix(context, builder, kind, context.make_tuple(builder, kind, [span, INT(0)]))
+            for kind, span in zip(kinds, values, strict=True)
+        ]
+        length, size = unpack(builder, values[0])[1], 16
+        whole = _covered(builder, INT(0), length, size)
+
+        def terms(size: int, index: Any) -> list[Any]:
+            return [[row.load(0, index, size) for row in rows]]
+
+        zero = ir.VectorType(rows[0].number, size)(None)
+        (total,) = _sums(builder, [zero], (INT(0), whole, size), partial(terms, size))
+        while size := size // 2:
+            halves = (list(range(start, start + size)) for start in (0, size))
+            total = builder.fadd(*(shuffle(builder, total, total, half) for half in halves))
+        (total,) = _sums(builder, [total], (whole, length, 1), partial(terms, 1))
+        return builder.extract_element(total, cgutils.int32_t(0))
+
+    return left.dtype(left, right), emit
+
+
+@intrinsic
 def strip_width(typing: Any) -> Any:
     """Return the columns of float32 in the widest tile of many rows."""
     return types.int64(), lambda context, *_: INT(64 if _has_avx512(context) else 16)

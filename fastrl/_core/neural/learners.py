@@ -1,4 +1,4 @@
-"""The SARSA critic, the actor-critic and DQN. All three fit action values by `Neural.fit`.
+"""The SARSA critic, the actor-critic and DQN.
 
 Sections are those of Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd edition.
 """
@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numba
+import numpy as np
 
 from fastrl._core.agent_state import AGENT_STATE, AgentState, Fault, ScheduleState
 from fastrl._core.choice import epsilon_greedy, explores, greedy, is_legal
@@ -19,12 +20,15 @@ from fastrl._core.jit.row_scan import row_max
 from fastrl._core.jit.spans import Mask, Span, address_of, window
 from fastrl._core.learner import Learner
 from fastrl._core.neural.inputs import LARGEST_NUMBER, Inputs, ScaledInputs
-from fastrl._core.neural.network import Network
+from fastrl._core.neural.network import COUNTER_STRIDE, Network
+from fastrl._core.neural.persistence import Persistence
 from fastrl._core.neural.replay_buffer import ReplayBuffer, copy_mask
-from fastrl._core.random import below, draw, uniform
+from fastrl._core.random import below
 from fastrl._core.schedules import Schedule
 
 _AGENT_STATE = numba.from_dtype(AGENT_STATE)
+_LEAST_TEMPERATURE = 1e-30
+_LEAST_EXPONENT, _NEGLIGIBLE_GAP = -60.0, 1e-10  # they keep out subnormal numbers, which are slow
 
 
 class ObservationBuffer(Learner):
@@ -72,21 +76,26 @@ class GreedyOnNetwork(ObservationBuffer):
 
 
 class Neural(ObservationBuffer):
-    """An algorithm says how to `choose`, how to `complete_transition`, and when to `fit`."""
+    """An algorithm says how to `choose`, how to `complete_transition`, and how to `learn`.
+
+    `agent.n_pending` is the number of the transition that the next may be linked to, or 0.
+    """
 
     experience: ReplayBuffer
     critic: Network
     alpha: Schedule
     exploration: Schedule
-    batch: Span[int]  # [agent, `batch_stride`]: the slots to fit
+    persistence: Persistence
     batch_size: int
-    batch_stride: int
 
     def choose(self, agent: AgentState, state: int, mask: Mask) -> int:
         """Draw a legal action: ε-greedily, unless an algorithm has its own policy."""
-        epsilon, bits = self.exploration.value(agent, agent.exploration, 0, 0), draw(agent)
+        epsilon = self.exploration.value(agent, agent.exploration, 0, 0)
+        bits = self.persistence.bits(agent)
         values = self.critic.output(agent.index, 0)  # stale, but exploring ignores the values
-        if not explores(epsilon, bits):
+        if explores(epsilon, bits):
+            agent.n_pending = 0  # what follows says nothing of the greedy policy's return
+        else:
             values = self.outputs(agent, self.critic, state)
         return epsilon_greedy(values, mask, epsilon, bits)
 
@@ -94,10 +103,6 @@ class Neural(ObservationBuffer):
         self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Mask
     ) -> None:
         """Add to a new transition what its target will need."""
-        raise NotImplementedError
-
-    def next_value(self, slot: int, values: Span[float]) -> float:
-        """Return the estimate that the target bootstraps from, given the next state's values."""
         raise NotImplementedError
 
     def learn(self, agent: AgentState, count: int) -> None:
@@ -108,28 +113,22 @@ class Neural(ObservationBuffer):
         """Make a round of updates, for `learn` to call as the routine of `with_trainer`."""
         raise NotImplementedError
 
-    def slots(self, agent: AgentState) -> Span[int]:
-        return window(self.batch, agent.index * self.batch_stride, self.batch_size)
+    def write_state(
+        self, agent: AgentState, network: Network, row: int, slot: int, after: int
+    ) -> None:
+        """Write the state before or `after` a transition as a row of a network's inputs."""
+        self.inputs.write_inputs(agent.index, self.experience.state(slot, after), network, row)
 
-    def fit(self, agent: AgentState) -> None:
-        """Take a semi-gradient step (section 10.1) on the transitions in `slots`."""
-        agent_index, slots, size = agent.index, self.slots(agent), self.batch_size
-        critic, experience = self.critic, self.experience
-        for after in range(2):
-            for row in range(size):
-                numbers = experience.state(slots[row], after)
-                self.inputs.write_inputs(agent_index, numbers, critic, after * size + row)
-        critic.forward_pairs(agent_index, size)
-        for row in range(size):
-            slot, next_value = slots[row], 0.0
-            if not experience.terminated[slot]:
-                next_value = self.next_value(slot, critic.output(agent_index, size + row))
-            reward = experience.rewards[slot] * self.inputs.reward_scale(agent_index)
-            critic.set_td_gradient(
-                agent_index, row, experience.actions[2 * slot], reward, agent.gamma, next_value
-            )
-        if not critic.improve(agent_index, size, self.alpha.value(agent, agent.alpha, 0, 0)):
+    def improve_critic(self, agent: AgentState) -> None:
+        rate = self.alpha.value(agent, agent.alpha, 0, 0)
+        if not self.critic.improve(agent.index, self.batch_size, rate):
             agent.fault = Fault.NOT_FINITE.value
+
+    def link(self, agent: AgentState, slot: int) -> None:
+        """Join a new transition to the one before it, if targets may look through it."""
+
+    def interrupt(self, agent: AgentState) -> None:
+        agent.has_next_action, agent.n_pending = False, 0
 
     def act(self, agent: AgentState, state: int, mask: Mask) -> int:
         agent.state, agent.action = state, self.choose(agent, state, mask)
@@ -152,10 +151,13 @@ class Neural(ObservationBuffer):
         slot = self.experience.write_next(
             agent.index, before, agent.action, reward, after, terminated
         )
+        self.persistence.count_step(agent, reward, terminated)
         self.complete_transition(agent, slot, state, terminated, mask)
         if unlikely(agent.fault != 0):
             return
+        self.link(agent, slot)
         count = self.experience.add(agent.index)
+        agent.n_pending = 0 if terminated | truncated else count
         self.inputs.update_moments(agent, count, before, reward, terminated | truncated)
         self.learn(agent, count)
         agent.steps += 1
@@ -168,8 +170,16 @@ class Neural(ObservationBuffer):
 
 
 class DQN(Neural):
-    """Mnih et al. (2015): the best next value, on transitions replayed at random."""
+    """Mnih et al. (2015): the best next value, on transitions replayed at random.
 
+    A target sums up to `n_steps` rewards, and stops short of an exploring action (section 12.10).
+    """
+
+    # [agent, `COUNTER_STRIDE`]: the least and the greatest of 0 and all rewards. Empty for no clip.
+    reward_range: Span[float]
+    batch: Span[int]  # [agent, `batch_stride`]: the slots to fit
+    batch_stride: int
+    n_steps: int
     warmup: int
     update_every: int
     trainer: int = 0
@@ -178,20 +188,59 @@ class DQN(Neural):
         self, agent: AgentState, slot: int, state: int, terminated: bool, mask: Mask
     ) -> None:
         copy_mask(mask, self.experience.mask(slot))
+        if len(self.reward_range):
+            ends, reward = self.reward_ends(agent), self.experience.rewards[slot]
+            ends[0], ends[1] = min(ends[0], reward), max(ends[1], reward)
 
-    def next_value(self, slot: int, values: Span[float]) -> float:
-        return row_max(values, self.experience.mask(slot))
+    def reward_ends(self, agent: AgentState) -> Span[float]:
+        return window(self.reward_range, agent.index * COUNTER_STRIDE, 2)
+
+    def link(self, agent: AgentState, slot: int) -> None:
+        if self.n_steps > 1:
+            self.experience.link(agent.index, slot, agent.n_pending, False)
 
     def learn(self, agent: AgentState, count: int) -> None:
         if count >= self.warmup and count % self.update_every == 0:
             call_routine(self.trainer, (self, agent, count))
 
     def train(self, agent: AgentState, count: int) -> None:
-        slots, held = self.slots(agent), min(count, self.experience.capacity)
-        for row in range(len(slots)):
-            slots[row] = agent.index * self.experience.capacity + below(agent, held)
-            self.experience.prefetch(slots[row])
-        self.fit(agent)
+        critic, experience, size = self.critic, self.experience, self.batch_size
+        slots = window(self.batch, agent.index * self.batch_stride, size)
+        held = min(count, experience.capacity)
+        for row in range(size):
+            slots[row] = agent.index * experience.capacity + below(agent, held)
+            experience.prefetch(slots[row])
+        for row in range(size):
+            self.write_state(agent, critic, row, slots[row], 0)
+            self.write_state(agent, critic, size + row, self.look_ahead(agent, slots[row])[0], 1)
+        critic.forward_pairs(agent.index, size)
+        scale, least, most = self.inputs.reward_scale(agent.index), -math.inf, math.inf
+        if len(self.reward_range) and agent.gamma < 1.0:
+            ends, horizon = self.reward_ends(agent), scale / (1.0 - agent.gamma)
+            least, most = ends[0] * horizon, ends[1] * horizon
+        for row in range(size):
+            (last, rewards, discount), best = self.look_ahead(agent, slots[row]), 0.0
+            if not experience.terminated[last]:
+                best = row_max(critic.output(agent.index, size + row), experience.mask(last))
+                best = most if best > most else least if best < least else best
+            action = experience.actions[2 * slots[row]]
+            critic.set_td_gradient(agent.index, row, action, rewards * scale, discount, best)
+        self.improve_critic(agent)
+
+    def look_ahead(self, agent: AgentState, slot: int) -> tuple[int, float, float]:
+        """Return a target's last slot, the discounted rewards up to it, and the discount after."""
+        experience, stop = self.experience, (agent.index + 1) * self.experience.capacity
+        rewards, discount = experience.rewards[slot], agent.gamma
+        for _ in range(self.n_steps - 1):
+            if not experience.successors[slot]:
+                break
+            slot += experience.successors[slot]
+            slot -= experience.capacity if slot >= stop else 0
+            rewards, discount = (
+                rewards + discount * experience.rewards[slot],
+                discount * agent.gamma,
+            )
+        return slot, rewards, discount
 
 
 class Sarsa(Neural):
@@ -222,18 +271,32 @@ class Sarsa(Neural):
             agent.state, agent.action = state, self.choose(agent, state, mask)
         return agent.action
 
-    def next_value(self, slot: int, values: Span[float]) -> float:
-        return values[self.experience.actions[2 * slot + 1]]
-
     def learn(self, agent: AgentState, count: int) -> None:
         if count % self.batch_size == 0:
             self.update_critic(agent, count)
 
     def update_critic(self, agent: AgentState, count: int) -> None:
-        slots, first = self.slots(agent), self.experience.slot(agent.index, count - self.batch_size)
-        for row in range(len(slots)):
-            slots[row] = first + row  # the ring holds a whole number of batches
-        self.fit(agent)
+        """Take a semi-gradient step on the latest batch. The ring holds a whole number of them."""
+        critic, experience, size = self.critic, self.experience, self.batch_size
+        first, scale = (
+            experience.slot(agent.index, count - size),
+            self.inputs.reward_scale(agent.index),
+        )
+        for row in range(2 * size):
+            after = int(row >= size)
+            self.write_state(agent, critic, row, first + row - after * size, after)
+        critic.forward_pairs(agent.index, size)
+        for row in range(size):
+            slot = first + row
+            action, reward = experience.actions[2 * slot], experience.rewards[slot] * scale
+            next_value = self.next_value(slot, critic.output(agent.index, size + row))
+            critic.set_td_gradient(agent.index, row, action, reward, agent.gamma, next_value)
+        self.improve_critic(agent)
+
+    def next_value(self, slot: int, values: Span[float]) -> float:
+        if self.experience.terminated[slot]:
+            return 0.0
+        return values[self.experience.actions[2 * slot + 1]]
 
 
 class SarsaOfPolicy(Sarsa):
@@ -259,8 +322,10 @@ class SarsaOfPolicy(Sarsa):
 
 
 class ActorCritic(Sarsa):
-    """A softmax policy that climbs Σ π(a | s) Q(s, a) + β · entropy, over all actions at once
-    (section 13.3, equation 13.6). `agent.exploration` holds β.
+    """A softmax policy that moves towards π ∝ exp(Q / β), over all actions at once.
+
+    It descends the cross-entropy from that, or else climbs Σ π(a | s) Q(s, a) + β · entropy
+    (section 13.3, equation 13.6). `agent.exploration` holds β. The ring is one rollout.
     """
 
     inputs: ScaledInputs
@@ -269,6 +334,11 @@ class ActorCritic(Sarsa):
     actor_alphas: Span[ScheduleState]  # [agent], for `actor_alpha`
     masks: Span[int]  # [lane, `mask_stride`], of the state in which the last action was chosen
     mask_stride: int
+    returns: Span[float]  # [agent, `returns_stride`]: the rollout's λ-returns
+    returns_stride: int
+    lam: float
+    passes: int  # 0 to fit each batch as it comes, by one-step targets
+    cross_entropy: int
     trainer: int = 0
 
     def last_mask(self, agent: AgentState) -> Span[int]:
@@ -278,7 +348,7 @@ class ActorCritic(Sarsa):
         legal, probabilities = self.last_mask(agent), self.actor.grad(agent.index, 0)
         copy_mask(mask, legal)
         _softmax(self.outputs(agent, self.actor, state), legal, probabilities)
-        threshold, action = uniform(agent), 0
+        threshold, action = np.int64(self.persistence.bits(agent) >> np.uint64(11)) * 2.0**-53, 0
         for index in range(len(probabilities)):
             no_vectorize()
             if threshold >= 0.0 and probabilities[index] > 0.0:
@@ -292,41 +362,80 @@ class ActorCritic(Sarsa):
         copy_mask(self.last_mask(agent), self.experience.mask(slot))
         self.draw_next_action(agent, slot, state, terminated, mask)
 
+    def link(self, agent: AgentState, slot: int) -> None:
+        if self.passes:
+            self.experience.link(agent.index, slot, agent.n_pending, True)
+
     def learn(self, agent: AgentState, count: int) -> None:
-        if count % self.batch_size == 0:
+        if count % (self.experience.capacity if self.passes else self.batch_size) == 0:
             call_routine(self.trainer, (self, agent, count))
 
     def train(self, agent: AgentState, count: int) -> None:
-        self.update_critic(agent, count)
-        if count % self.experience.capacity == 0 and not agent.fault:
-            self.improve_actor(agent)
+        if not self.passes:
+            self.update_critic(agent, count)
+        for _ in range(self.passes):
+            self.fit_returns(agent, self.lambda_returns(agent))
+        if count % self.experience.capacity == 0:
+            n_batches = self.experience.capacity // self.batch_size if self.passes else 1
+            for batch in range(n_batches):
+                if not agent.fault:
+                    self.improve_actor(agent, batch, n_batches)
 
-    def improve_actor(self, agent: AgentState) -> None:
-        agent_index, actor, critic, size = (
-            agent.index,
-            self.actor,
-            self.critic,
-            self.experience.capacity,
-        )
+    def lambda_returns(self, agent: AgentState) -> Span[float]:
+        """Return SARSA(λ)'s targets (section 12.8, equation 12.19), cut off with the rollout."""
+        critic, experience, size = self.critic, self.experience, self.experience.capacity
+        first, scale = agent.index * size, self.inputs.reward_scale(agent.index)
+        returns = window(self.returns, agent.index * self.returns_stride, size)
         for row in range(size):
-            numbers = self.experience.state(agent_index * size + row, 0)
-            self.inputs.write_inputs(agent_index, numbers, actor, row)
-            self.inputs.write_inputs(agent_index, numbers, critic, row)
+            self.write_state(agent, critic, row, first + row, 1)
+        critic.forward_target(agent.index, 0, size)
+        for row in range(size - 1, -1, -1):
+            future = self.next_value(first + row, critic.output(agent.index, row))
+            later = row + experience.successors[first + row]
+            if row < later < size:
+                future += self.lam * (returns[later] - future)
+            returns[row] = experience.rewards[first + row] * scale + agent.gamma * future
+        return returns
+
+    def fit_returns(self, agent: AgentState, returns: Span[float]) -> None:
+        """Pass over the rollout once, in batches that are each spread evenly over all of it."""
+        critic, size, first = self.critic, self.batch_size, agent.index * len(returns)
+        n_batches = len(returns) // size
+        for batch in range(n_batches):
+            if agent.fault:
+                return
+            for row in range(size):
+                self.write_state(agent, critic, row, first + row * n_batches + batch, 0)
+            critic.sync_target(agent.index)
+            critic.forward(agent.index, size)
+            for row in range(size):
+                index = row * n_batches + batch
+                action = self.experience.actions[2 * (first + index)]
+                critic.set_td_gradient(agent.index, row, action, returns[index], 0.0, 0.0)
+            self.improve_critic(agent)
+
+    def improve_actor(self, agent: AgentState, batch: int, n_batches: int) -> None:
+        agent_index, size = agent.index, self.experience.capacity // n_batches
+        first = agent_index * self.experience.capacity + batch
+        actor, critic = self.actor, self.critic
+        for row in range(size):
+            self.write_state(agent, actor, row, first + row * n_batches, 0)
+            self.write_state(agent, critic, row, first + row * n_batches, 0)
         actor.forward(agent_index, size)
         critic.forward(agent_index, size)
         entropy = self.exploration.value(agent, agent.exploration, 0, 0)
         entropy *= self.inputs.typical_reward(agent_index)
         for row in range(size):
             logits, grad = actor.output(agent_index, row), actor.grad(agent_index, row)
-            _softmax(logits, self.experience.mask(agent_index * size + row), grad)
-            # log π differs from the logits by a constant, which the mean takes out.
-            values, mean = critic.output(agent_index, row), 0.0
-            for action in range(len(grad)):
-                no_vectorize()
-                mean += grad[action] * (values[action] - entropy * logits[action])
-            for action in range(len(grad)):
-                no_vectorize()
-                grad[action] *= mean - (values[action] - entropy * logits[action])
+            values, mask = (
+                critic.output(agent_index, row),
+                self.experience.mask(first + row * n_batches),
+            )
+            _softmax(logits, mask, grad)
+            if self.cross_entropy:
+                _cross_entropy_gradient(values, mask, entropy, grad)
+            else:
+                _policy_gradient(values, logits, entropy, grad)
         rate = self.actor_alpha.value(agent, self.actor_alphas[agent_index], 0, 0)
         if not actor.improve(agent_index, size, rate):
             agent.fault = Fault.NOT_FINITE.value
@@ -346,6 +455,40 @@ def with_trainer(learner: DQN | ActorCritic) -> Learner:
 def _train(learner: Neural, agent: AgentState, count: int) -> float:
     learner.train(agent, count)
     return 0.0
+
+
+@rule
+def _cross_entropy_gradient(
+    values: Span[float], mask: Span[int], temperature: float, grad: Span[float]
+) -> None:
+    """Turn π into π − softmax(Q / β), which is at most 1 and does not vanish with π.
+
+    So no error of the critic makes a large step, and an action that was given up can come back.
+    """
+    best, coldness = row_max(values, mask), 1.0 / max(temperature, _LEAST_TEMPERATURE)
+    for action in range(len(grad)):
+        no_vectorize()
+        exponent = (values[action] - best) * coldness
+        values[action] = _LEAST_EXPONENT if exponent < _LEAST_EXPONENT else exponent
+    _softmax(values, mask, values)
+    for action in range(len(grad)):
+        no_vectorize()
+        gap = grad[action] - values[action]
+        grad[action] = 0.0 if abs(gap) < _NEGLIGIBLE_GAP else gap
+
+
+@rule
+def _policy_gradient(
+    values: Span[float], logits: Span[float], entropy: float, grad: Span[float]
+) -> None:
+    """Turn π into the gradient of −Σ π (Q − β log π)."""
+    mean = 0.0  # it takes out the constant by which log π differs from the logits
+    for action in range(len(grad)):
+        no_vectorize()
+        mean += grad[action] * (values[action] - entropy * logits[action])
+    for action in range(len(grad)):
+        no_vectorize()
+        grad[action] *= mean - (values[action] - entropy * logits[action])
 
 
 @rule

@@ -18,7 +18,7 @@ from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.fast_math import TANH_REACH, short_tanh
 from fastrl._core.jit.intrinsics import rounded_like
 from fastrl._core.jit.matmul import PANEL_SIZE, Products, sum_of_squares
-from fastrl._core.jit.matmul_tiles import accumulate, no_vectorize
+from fastrl._core.jit.matmul_tiles import accumulate, dot, no_vectorize
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Span, window
 from fastrl._core.td import td_error
@@ -32,6 +32,8 @@ LAYER = np.dtype(
         ("inputs", np.int64),  # where they start in the workspace, [row, input]
         ("outputs", np.int64),
         ("grads", np.int64),  # of the loss, with respect to the outputs before their activation
+        ("normalised", np.int64),  # the outputs after `_normalise`, and before their activation
+        ("scales", np.int64),  # [row], by which `_normalise` multiplied them
     ]
 )
 COUNTER_STRIDE = 8  # a cache line for each agent
@@ -40,12 +42,10 @@ COUNTER_STRIDE = 8  # a cache line for each agent
 # parameter and no square in Adam can overflow, so there is no need to keep a copy to go back to.
 _LARGEST_GRADIENT, _LARGEST_STEP = 1e18, 1e9
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_NORM_EPSILON = 1e-5
 _NEGLIGIBLE = 1e-30  # a moment is dropped here, as subnormal numbers can be very slow
-# Values differ far less between actions than between states. Scaling the advantages down keeps
-# the noise of gradient steps from changing which action is best.
-_ADVANTAGE_GAIN = 0.1
 N_ROUTINES = 4
-_FORWARD, _TARGET, _BACKWARD, _DESCEND = range(N_ROUTINES)
+_FORWARD, _SYNC, _BACKWARD, _DESCEND = range(N_ROUTINES)
 
 
 class Layer(Protocol):
@@ -58,6 +58,8 @@ class Layer(Protocol):
     inputs: int
     outputs: int
     grads: int
+    normalised: int
+    scales: int
 
 
 class Network(Part):
@@ -79,11 +81,12 @@ class Network(Part):
     n_inputs: int  # in a row; entries, if it is sparse
     n_outputs: int
     sparse: int
+    layer_norm: int
     relu: int  # or else tanh
     adam: int  # or else plain gradient descent
     lazy: int  # Adam leaves alone the rows of weights that a sparse batch does not use
     target_sync: int  # updates between copies to the target network; 0 if there is none
-    dueling: int  # the last layer has one more output; see `_combine`
+    advantage_gain: float  # unless it is 0, the last layer has one more output; see `_combine`
     precise: Const  # float64
 
     def input(self, agent: int, row: int) -> Span[float]:
@@ -116,7 +119,14 @@ class Network(Part):
 
     def forward_target(self, agent: int, first: int, count: int) -> None:
         """Compute some rows' outputs by the target network, or by this one if there is none."""
-        call_routine(self.routines[_TARGET], (self, agent, first, count))
+        self.sync_target(agent)
+        copy = self.n_copies - 1 if self.target_sync else 0
+        call_routine(self.routines[_FORWARD], (self, agent, copy, first, count))
+
+    def sync_target(self, agent: int) -> None:
+        """Renew the target network if that is due. It must be called before each update."""
+        if self.target_sync and self.updates[agent * COUNTER_STRIDE] % self.target_sync == 0:
+            call_routine(self.routines[_SYNC], (self, agent))
 
     def set_td_gradient(
         self, agent: int, row: int, action: int, reward: float, gamma: float, next_value: float
@@ -169,7 +179,7 @@ def link(network: Network, learns: bool) -> Network:
     kind = network._numba_type_
     network.routines[_FORWARD] = routine(_forward, kind, *[int64] * 4)
     if learns:
-        network.routines[_TARGET] = routine(_forward_target, kind, *[int64] * 3)
+        network.routines[_SYNC] = routine(_sync, kind, int64)
         network.routines[_BACKWARD] = routine(_backward, kind, int64, int64, float64)
         network.routines[_DESCEND] = routine(_descend, kind, *[int64] * 4, float64)
     return network
@@ -191,37 +201,37 @@ def _forward(network: Network, agent: int, copy: int, first: int, count: int) ->
             shape = count, n_outputs, n_inputs
             network.products.plain(out, biases, rows, weights, shape, network.panel(agent))
         if index < len(network.layers) - 1:
+            if network.layer_norm:
+                _normalise(network, agent, layer, first, count)
             _activate(network, outputs)
-        elif network.dueling:
+        elif network.advantage_gain:
             for start in range(0, len(outputs), n_outputs):
-                _combine(window(outputs, start, n_outputs))
+                _combine(window(outputs, start, n_outputs), network.advantage_gain)
     return 0.0
 
 
-def _forward_target(network: Network, agent: int, first: int, count: int) -> float:
-    copy = network.n_copies - 1 if network.target_sync else 0
-    time = network.updates[agent * COUNTER_STRIDE]
-    if copy and time % network.target_sync == 0:
-        own, target, start = network.copy(agent, 0), network.copy(agent, copy), 0
-        if network.lazy and time:
-            layer = network.layers[0]
-            start, width = layer.biases, layer.n_outputs
-            for row in range(layer.n_inputs):
-                if network.last_steps[agent * layer.n_inputs + row] > time - network.target_sync:
-                    for index in range(row * width, (row + 1) * width):
-                        target[index] = own[index]
-        for index in range(start, network.size):
-            target[index] = own[index]
-    return call_routine(network.routines[_FORWARD], (network, agent, copy, first, count))
+def _sync(network: Network, agent: int) -> float:
+    own, target = network.copy(agent, 0), network.copy(agent, network.n_copies - 1)
+    time, start = network.updates[agent * COUNTER_STRIDE], 0
+    if network.lazy and time:
+        layer = network.layers[0]
+        start, width = layer.biases, layer.n_outputs
+        for row in range(layer.n_inputs):
+            if network.last_steps[agent * layer.n_inputs + row] > time - network.target_sync:
+                for index in range(row * width, (row + 1) * width):
+                    target[index] = own[index]
+    for index in range(start, network.size):
+        target[index] = own[index]
+    return 0.0
 
 
 def _backward(network: Network, agent: int, count: int, weight: float) -> float:
     """Carry the outputs' gradients, times `weight`, down the layers. Bound the gradient's norm."""
     width = network.top().n_outputs
     grads = network.area(agent, network.top().grads, count * width)
-    if network.dueling:
+    if network.advantage_gain:
         for start in range(0, len(grads), width):
-            _separate(window(grads, start, width))
+            _separate(window(grads, start, width), network.advantage_gain)
     for index in range(len(grads)):
         no_vectorize()
         grads[index] *= weight
@@ -239,6 +249,9 @@ def _backward(network: Network, agent: int, count: int, weight: float) -> float:
         squared_inputs, squared_below = _differentiate(network, inputs, below)
         squared_bound += (squared_inputs + count) * squared_grads
         squared_grads = squared_below
+        if network.layer_norm:
+            _denormalise(network, agent, network.layers[index - 1], count)
+            squared_grads = float(sum_of_squares(below))
     squared_bound += (
         float(sum_of_squares(network.inputs(agent, 0, count))) + count
     ) * squared_grads
@@ -372,7 +385,7 @@ def _step_rows(
 
 
 @rule
-def _combine(row: Span[float]) -> None:
+def _combine(row: Span[float], gain: float) -> None:
     """Turn advantages, and the state's value after them, into action values (Wang et al., 2016)."""
     n_actions, total = len(row) - 1, 0.0
     for action in range(n_actions):
@@ -381,11 +394,11 @@ def _combine(row: Span[float]) -> None:
     value, mean = row[n_actions], total * (1.0 / n_actions)
     for action in range(n_actions):
         no_vectorize()
-        row[action] = value + _ADVANTAGE_GAIN * (row[action] - mean)
+        row[action] = value + gain * (row[action] - mean)
 
 
 @rule
-def _separate(grads: Span[float]) -> None:
+def _separate(grads: Span[float], gain: float) -> None:
     """Carry gradients back through `_combine`."""
     n_actions, total = len(grads) - 1, 0.0
     for action in range(n_actions):
@@ -393,8 +406,38 @@ def _separate(grads: Span[float]) -> None:
         total += grads[action]
     for action in range(n_actions):
         no_vectorize()
-        grads[action] = _ADVANTAGE_GAIN * (grads[action] - total * (1.0 / n_actions))
+        grads[action] = gain * (grads[action] - total * (1.0 / n_actions))
     grads[n_actions] = total
+
+
+@rule
+def _normalise(network: Network, agent: int, layer: Layer, first: int, count: int) -> None:
+    """Give each row of a layer's outputs a root mean square of 1 (Zhang and Sennrich, 2019)."""
+    width, scales = layer.n_outputs, network.area(agent, layer.scales + first, count)
+    outputs = network.area(agent, layer.outputs + first * width, count * width)
+    kept = network.area(agent, layer.normalised + first * width, count * width)
+    share, floor = rounded_like(scales, 1.0 / width), rounded_like(scales, _NORM_EPSILON)
+    for row in range(count):
+        values = window(outputs, row * width, width)
+        scales[row] = rounded_like(scales, 1.0) / np.sqrt(dot(values, values) * share + floor)
+    for row in range(count):
+        values, copy = window(outputs, row * width, width), window(kept, row * width, width)
+        scale = scales[row]
+        for index in range(width):
+            values[index] = copy[index] = values[index] * scale
+
+
+@rule
+def _denormalise(network: Network, agent: int, layer: Layer, count: int) -> None:
+    """Carry gradients back through `_normalise`."""
+    width, scales = layer.n_outputs, network.area(agent, layer.scales, count)
+    share = rounded_like(scales, 1.0 / width)
+    for row in range(count):
+        grads = network.area(agent, layer.grads + row * width, width)
+        values = network.area(agent, layer.normalised + row * width, width)
+        along, scale = dot(grads, values) * share, scales[row]
+        for index in range(width):
+            grads[index] = scale * (grads[index] - along * values[index])
 
 
 @rule

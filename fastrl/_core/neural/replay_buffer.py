@@ -17,6 +17,9 @@ class ReplayBuffer(Part):
     rewards: Span[float]  # [agent, slot]
     terminated: Span[int]  # [agent, slot]
     masks: Span[int]  # [agent, slot, action], of whichever state the algorithm needs them for
+    # [agent, slot]: how many slots on is the next transition of its episode; 0 for none. It is
+    # empty if the algorithm looks only one step ahead.
+    successors: Span[int]
     capacity: int
     n_numbers: int
     n_actions: int
@@ -37,6 +40,8 @@ class ReplayBuffer(Part):
         """Start loading a transition, so that a batch's waits for memory overlap."""
         prefetch(self.states, 2 * slot * self.n_numbers)
         prefetch(self.actions, 2 * slot)
+        prefetch(self.states, 2 * (slot + 2) * self.n_numbers)
+        prefetch(self.successors, slot)
         prefetch(self.rewards, slot)
         prefetch(self.terminated, slot)
         prefetch(self.masks, slot * self.n_actions)
@@ -58,6 +63,20 @@ class ReplayBuffer(Part):
         self.actions[2 * slot], self.rewards[slot] = action, reward
         self.terminated[slot] = terminated
         return slot
+
+    def link(self, agent: int, slot: int, previous: int, on_policy: bool) -> None:
+        """Make a new transition the successor of number `previous`, from 1, if it goes on from it.
+
+        It does if it starts in the state, and `on_policy` with the action, that the other led to.
+        """
+        self.successors[slot], gap = 0, self.count(agent) + 1 - previous
+        if previous and 0 < gap < self.capacity:
+            earlier = self.slot(agent, previous - 1)
+            follows = not on_policy or self.actions[2 * earlier + 1] == self.actions[2 * slot]
+            for index in range(self.n_numbers):
+                no_vectorize()
+                follows &= self.state(earlier, 1)[index] == self.state(slot, 0)[index]
+            self.successors[earlier] = gap if follows else 0
 
     def add(self, agent: int) -> int:
         self.counts[agent * COUNTER_STRIDE] += 1

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._core.agent_state import SCHEDULE_STATE
+from fastrl._core.agent_state import SCHEDULE_STATE, aligned_zeros
 from fastrl._core.learner import Learner
 from fastrl._core.neural import learners
 from fastrl.agents import schedules
-from fastrl.agents.allowed import Size
+from fastrl.agents.allowed import Flag, OneOf, Range, Size
 from fastrl.agents.memory import Block
+from fastrl.agents.neural.architecture import whole_lines
 from fastrl.agents.neural.base import ControlAgent, Rate
 from fastrl.agents.options import Option
-from fastrl.agents.schedules import Linear, Scheduled
+from fastrl.agents.schedules import Exponential, Linear, Scheduled
 from fastrl.backends.job import Placement
 from fastrl.spaces.network_inputs import InputLayout
 
@@ -24,34 +25,74 @@ from fastrl.spaces.network_inputs import InputLayout
 class ActorCritic(ControlAgent):
     """On-policy control by a softmax policy network π, and a SARSA critic q of its values.
 
-    The critic takes a gradient step on each batch of fresh transitions, with its target held
-    fixed. After `critic_updates` batches, π takes one on all of their states::
+    It plays a rollout of `critic_updates` × `batch_size` steps. The critic makes `passes` over
+    that, a step for each batch, with its targets G held fixed. Then π makes one pass::
 
-        q descends  ½ [r + γ q(s′, a′) − q(s, a)]²
-        π climbs    Σ π(b | s) q(s, b) + entropy · H(π(· | s))
+        G = r + γ [(1 − λ) q(s′, a′) + λ G′]
+        q descends  ½ [G − q(s, a)]²
+        π descends  −Σ p(b) log π(b | s),  where p ∝ exp(q(s, ·) / entropy)
 
-    The sum is over actions b, and H is the entropy. Both networks have the same `hidden`,
-    `activation`, `optimizer` and `dtype`. `predict` and `evaluate` take the most probable action.
+    The sum is over actions b. Both networks have the same `hidden`, `activation`, `layer_norm`,
+    `optimizer` and `dtype`. `predict` and `evaluate` take the most probable action.
 
-    Source: the policy gradient theorem, summed over all actions, in Sutton and Barto,
-    *Reinforcement Learning: An Introduction*, 2nd ed., sections 13.2 and 13.3.
+    Source: SARSA(λ)'s return and the softmax policy, in Sutton and Barto, *Reinforcement Learning:
+    An Introduction*, 2nd ed., sections 12.7 and 13.1.
     """
 
     actor_learning_rate: Option[Rate] = Option(
-        default=Linear(7e-4, 1e-4, steps=200_000),
+        default=Linear(2e-3, 1e-4, steps=500_000),
         allowed=Scheduled(0, record="actor_alpha"),
         doc="The step size of the policy network.",
     )
     entropy: Option[Rate] = Option(
-        default=Linear(0.1, 0.01, steps=100_000),
+        default=Exponential(4.0, 0.99998, floor=0.01),
         allowed=Scheduled(0, record="exploration"),
-        doc="The weight of the policy's entropy, in units of the root-mean-square reward.",
+        doc="The weight of the policy's entropy, which is its temperature, in units "
+        "of the root-mean-square reward.",
+    )
+    policy_loss: Option[Literal["cross-entropy", "gradient"]] = Option(
+        default="cross-entropy",
+        allowed=OneOf("cross-entropy", "gradient"),
+        doc="How π seeks p. The policy gradient climbs Σ π q + entropy · H(π), and hardly moves "
+        "an action that has become unlikely.",
     )
     critic_updates: Option[int] = Option(
-        default=8, allowed=Size(1, 2**16), doc="The critic's updates for each of the policy's."
+        default=8, allowed=Size(1, 2**16), doc="The batches in a rollout."
     )
-    learning_rate = ControlAgent.learning_rate.replace(default=Linear(1e-3, 2.5e-4, steps=200_000))
-    batch_size = ControlAgent.batch_size.replace(default=16)
+    passes: Option[int] = Option(
+        default=2,
+        allowed=Size(0, 2**10),
+        doc="The critic's passes over each rollout. With 0 it fits each batch once, as that comes, "
+        "to one-step targets, and π takes one step on the whole rollout.",
+    )
+    lam: Option[float] = Option(
+        default=0.85, allowed=Range(0, 1, per_agent=False), doc="The λ of the critic's targets."
+    )
+    dueling: Option[bool] = Option(
+        default=True,
+        allowed=Flag(),
+        doc="Whether the critic's last layer has an output for each action's advantage A, then one "
+        "for the state's value V, so that q = V + c (A − mean A). The gain c is 1 if observations "
+        "are all Discrete, and otherwise 0.03.",
+    )
+    learning_rate = ControlAgent.learning_rate.replace(default=Linear(7e-4, 3e-5, steps=500_000))
+    batch_size = ControlAgent.batch_size.replace(default=32)
+    layer_norm = ControlAgent.layer_norm.replace(default=True)
+
+    _released_defaults: ClassVar[dict[str, Any]] = {
+        "policy_loss": "gradient",
+        "passes": 0,
+        "lam": 0.0,
+        "dueling": False,
+        "persistence": 0,
+        "layer_norm": False,
+        "activation": "tanh",
+        "optimizer": "adam",
+        "batch_size": 16,
+        "learning_rate": Linear(1e-3, 2.5e-4, steps=200_000),
+        "actor_learning_rate": Linear(7e-4, 1e-4, steps=200_000),
+        "entropy": Linear(0.1, 0.01, steps=100_000),
+    }
 
     @property
     def actor_weights(self) -> list[NDArray[Any]]:
@@ -83,12 +124,16 @@ class ActorCritic(ControlAgent):
         critic = self._critic_architecture()
         # Small outputs make the first policy nearly uniform.
         actor = dataclasses.replace(critic, name="actor", target_sync=None, output_gain=0.01)
+        if self.dueling:
+            # A step changes numbers only a little, but may lead to a wholly different category.
+            critic = critic.dueling(1.0 if self._layout.one_hot().all() else 0.03)
         batches, size = self._options["critic_updates"], self._options["batch_size"]
         self._allocate_networks(
             critic,
             actor,
             capacity=batches * size,
             rows=max(2, batches) * size,
+            linked=self.passes > 0,
             actor_alpha=Block((self._count,), SCHEDULE_STATE),
         )
 
@@ -98,6 +143,7 @@ class ActorCritic(ControlAgent):
 
     def _learner(self, placement: Placement) -> Learner:
         memory = self._memory_for(placement.lanes, self._layout)
+        stride = whole_lines(self.critic_updates * self.batch_size)
         learner = self._assemble(
             learners.ActorCritic,
             memory,
@@ -107,6 +153,11 @@ class ActorCritic(ControlAgent):
             actor_alphas=memory["actor_alpha"],
             masks=memory["last_masks"],
             mask_stride=memory["last_masks"].shape[1],
+            returns=aligned_zeros((self._count, stride), np.float64),
+            returns_stride=stride,
+            lam=self.lam,
+            passes=self.passes,
+            cross_entropy=int(self.policy_loss == "cross-entropy"),
         )
         return learners.with_trainer(learner)
 

@@ -56,12 +56,21 @@ class Architecture:
     dtype: str
     n_active: int  # inputs that are not zero at once, as a one-hot group has only one
     output_gain: float  # scales the last layer's initial weights
-    dueling: bool = False  # the last output is the state's value, and the others are advantages
+    advantage_gain: float = 0.0  # see `dueling`
+    layer_norm: bool = False
 
     @property
     def size(self) -> int:
         """The numbers in one copy of the parameters, padding included."""
         return self._starts[-1]
+
+    def dueling(self, gain: float) -> "Architecture":
+        """Return a network whose outputs are advantages, scaled by `gain`, then a state's value.
+
+        Values often differ far less between actions than between states. A small gain keeps the
+        noise of gradient steps from changing which action is best.
+        """
+        return replace(self, widths=(*self.widths[:-1], self.widths[-1] + 1), advantage_gain=gain)
 
     def blocks(self, n_agents: int) -> dict[str, Block]:
         copies = 1 + 2 * (self.optimizer != "sgd") + bool(self.target_sync)
@@ -113,6 +122,7 @@ class Architecture:
         n_layers = len(self.widths) - 1
         n_inputs = n_entries or self.widths[0]
         areas = [n_inputs, *self.widths[1:], *(width * learns for width in self.widths[1:])]
+        areas += [width * self.layer_norm for width in (*self.widths[1:], *[1] * n_layers)]
         first = PANEL_SIZE + size * learns
         # The spare line keeps layers of equal width from falling on the same sets of the cache.
         lengths = (whole_lines(rows * width) + 16 for width in areas)
@@ -126,8 +136,9 @@ class Architecture:
         layers = np.zeros(n_layers, LAYER)
         layers["n_inputs"], layers["n_outputs"] = self.widths[:-1], self.widths[1:]
         layers["weights"], layers["biases"] = self._starts[:-1:2], self._starts[1::2]
-        layers["inputs"], layers["outputs"] = starts[:n_layers], starts[1 : n_layers + 1]
-        layers["grads"] = starts[n_layers + 1 :]
+        layers["inputs"] = starts[:n_layers]
+        by_layer = np.reshape(starts[1:], (4, n_layers))
+        layers["outputs"], layers["grads"], layers["normalised"], layers["scales"] = by_layer
         constants = np.zeros(1 + max(self.widths[1:]), self.dtype)
         constants[0] = 1
         network = Network(
@@ -145,13 +156,14 @@ class Architecture:
             work_size=work_size,
             positions_size=whole_lines(rows * n_entries),
             n_inputs=n_inputs,
-            n_outputs=self.widths[-1] - self.dueling,
+            n_outputs=self.widths[-1] - bool(self.advantage_gain),
+            layer_norm=int(self.layer_norm),
             relu=int(self.activation == "relu"),
             sparse=int(n_entries > 0),
             adam=int(self.optimizer != "sgd"),
             lazy=int(self.optimizer == "lazy_adam" and n_entries > 0),
             target_sync=self.target_sync or 0,
-            dueling=int(self.dueling),
+            advantage_gain=self.advantage_gain,
             precise=self.dtype == "float64",
         )
         return link(network, learns)

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.entry import network_batch
 from fastrl._core.entry.handle import Handle
 from fastrl._core.learner import Learner
 from fastrl._core.neural.inputs import MOMENTS, Inputs, ScaledInputs
 from fastrl._core.neural.learners import GreedyOnNetwork
 from fastrl._core.neural.network import COUNTER_STRIDE
+from fastrl._core.neural.persistence import FEEDBACK, HELD_DRAW, Persistence
 from fastrl._core.neural.replay_buffer import ReplayBuffer
 from fastrl.agents import schedules
-from fastrl.agents.allowed import FloatType, OneOf, Size, Widths
+from fastrl.agents.allowed import Flag, FloatType, OneOf, Size, Widths
 from fastrl.agents.base import Agent
 from fastrl.agents.memory import Block
 from fastrl.agents.neural.architecture import Architecture, LiveArrays, whole_lines
@@ -104,12 +104,21 @@ class NeuralAgent(Agent):
             dtype=options["dtype"],
             n_active=self._observations.n_inputs,
             output_gain=self._output_gain,
+            layer_norm=options.get("layer_norm", False),
         )
 
     def _allocate_networks(
-        self, *architectures: Architecture, capacity: int, rows: int, **own_blocks: Block
+        self,
+        *architectures: Architecture,
+        capacity: int,
+        rows: int,
+        linked: bool = False,
+        **own_blocks: Block,
     ) -> None:
-        """Allocate networks that take so many `rows` at once, and `capacity` transitions."""
+        """Allocate networks that take so many `rows` at once, and `capacity` transitions.
+
+        Transitions that are `linked` know the next of their episode.
+        """
         self._architectures = {each.name: each for each in architectures}
         count, n_numbers, n_actions = self._count, self._observations.n_inputs, self._actions.size
         ring, storage = (count, capacity), self._layout.storage(self._options["dtype"])
@@ -121,6 +130,10 @@ class NeuralAgent(Agent):
             "terminated": Block(ring, np.bool_),
             "masks": Block((*ring, n_actions), np.uint8),
         }
+        if linked:
+            blocks["successors"] = Block(ring, np.int64, (0, capacity - 1))
+        if self._options.get("persistence"):
+            blocks["feedback"] = Block((count,), FEEDBACK)
         if self._scales:
             blocks["moments"] = Block((count, n_numbers + 1), MOMENTS)
         for architecture in self._architectures.values():
@@ -134,7 +147,10 @@ class NeuralAgent(Agent):
     def _episode_blocks(self, lanes: int, layout: InputLayout) -> dict[str, Block]:
         """Describe the arrays that matter only during an episode, each `[lane, ...]`."""
         # "sights" is the file format's name for the last two observations.
-        return {"sights": Block((lanes, 2, whole_lines(layout.space.n_inputs)), np.float64)}
+        blocks = {"sights": Block((lanes, 2, whole_lines(layout.space.n_inputs)), np.float64)}
+        if self._options.get("persistence"):
+            blocks["held_draws"] = Block((lanes,), HELD_DRAW)
+        return blocks
 
     def _memory_for(self, lanes: int | None, layout: InputLayout) -> dict[str, Any]:
         return self._memory_with({} if lanes is None else self._episode_blocks(lanes, layout))
@@ -148,21 +164,24 @@ class NeuralAgent(Agent):
             rewards=memory["rewards"],
             terminated=memory["terminated"],
             masks=memory["masks"],
+            successors=memory.get("successors", np.zeros(0, np.int64)),
             capacity=memory["rewards"].shape[1],
             n_numbers=layout.space.n_inputs,
             n_actions=self._actions.size,
         )
         by_record = {each.record: self._options[name] for name, each in self._schedules().items()}
-        size = self._options["batch_size"]
         own.setdefault("critic", self._networks["critic"])
         return rule(
             **self._buffer_fields(memory, layout),
             experience=experience,
             alpha=schedules.rule_for(by_record["alpha"]),
             exploration=schedules.rule_for(by_record.get("exploration")),
-            batch=aligned_zeros((self._count, whole_lines(size)), np.int64),
-            batch_size=size,
-            batch_stride=whole_lines(size),
+            persistence=Persistence(
+                draws=memory.get("held_draws", np.zeros(0, HELD_DRAW)),
+                feedback=memory.get("feedback", np.zeros(0, FEEDBACK)),
+                limit=self._options.get("persistence", 0),
+            ),
+            batch_size=self._options["batch_size"],
             **own,
         )
 
@@ -221,6 +240,21 @@ class NeuralAgent(Agent):
 
 class ControlAgent(NeuralAgent):
     """A neural agent that finds its own policy. It scales its inputs and rewards as it goes."""
+
+    persistence: Option[int] = Option(
+        default=200,
+        allowed=Size(0, 2**40),
+        doc="Until about this many steps have given feedback, by terminating or by changing the "
+        "reward, the random draw behind an action is kept for up to 100 steps, so that exploring "
+        "travels far. With 0, every step has a draw of its own.",
+    )
+    layer_norm: Option[bool] = Option(
+        default=False,
+        allowed=Flag(),
+        doc="Whether each hidden layer is scaled to a root mean square of 1 before its activation.",
+    )
+    activation = NeuralAgent.activation.replace(default="relu")
+    optimizer = NeuralAgent.optimizer.replace(default="lazy_adam")
 
     def action_values(self, observation: Any) -> NDArray[np.float64]:
         """Return the estimated return of each action, in the env's own units.
