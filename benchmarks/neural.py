@@ -77,6 +77,30 @@ class Control:
         return self.agent.evaluate(self.env, 1000).mean()
 
 
+class OneHot:
+    """A step should cost about the same however many states there are."""
+
+    params = cases("ActorCritic", "DQN"), cases(50, 5000, 50_000)
+    param_names = "agent", "states"
+
+    def setup(self, agent, states):
+        self.env = shuffled_states(states)
+        self.agent = getattr(fastrl, agent).for_env(self.env, seed=0)
+        self.agent.learn(self.env, 1000)
+
+    def time_learn(self, agent, states):
+        self.agent.learn(self.env, 100_000)
+
+
+def shuffled_states(n_states, n_actions=4):
+    """Return an MDP in which each action leads to one random state, for a random reward."""
+    rng = np.random.default_rng(0)
+    states, actions = np.divmod(np.arange(n_states * n_actions), n_actions)
+    rewards, next_states = rng.random(len(states)), rng.integers(n_states, size=len(states))
+    ended = np.zeros(len(states), bool)
+    return fastrl.MDP.from_transitions(states, actions, rewards, next_states, ended, start=0)
+
+
 class Startup:
     params = cases("ActorCritic", "DQN")
     param_names = ("agent",)
@@ -93,11 +117,11 @@ class Startup:
         return f"fastrl.{agent}.for_env(env, seed=0).learn(env, 1)", setup
 
 
-def scores(agent, env_id, steps, seeds=range(10), **env_options):
-    """Return, for each seed, the final policy's mean return in Gymnasium's own env."""
+def scores(agent, env_id, steps, seeds=range(10), masked=False, episodes=1000, **env_options):
+    """Return, for each seed, the final greedy policy's mean return. LunarLander needs Box2D."""
     env, means = gym.make(env_id, **env_options), []
     for seed in seeds:
-        learner = getattr(fastrl, agent).for_env(env, seed=seed)
+        learner = getattr(fastrl, agent).for_env(env, seed=seed, use_action_mask=masked)
         learner.learn(env, steps)
-        means.append(learner.evaluate(env, 100, backend="python").mean())
+        means.append(learner.evaluate(env, episodes).mean())
     return np.array(means)

@@ -1,6 +1,7 @@
 """Seconds of training to solve CartPole-v1, beside JAX and Stable-Baselines3.
 
 Solved is a mean greedy return of 475 in the real env. It is checked at intervals, off the clock.
+The JAX rivals have one-step targets, so beside them fastrl gets the options for the same work.
 """
 
 import inspect
@@ -18,11 +19,12 @@ BASELINE_SECONDS = 10  # no interval is started after this, so a slow rival give
 
 
 class Ours:
-    def __init__(self, name):
+    def __init__(self, name, **options):
+        self.options = options
         self.kind, self.env = getattr(fastrl, name), gym.make("CartPole-v1")
 
     def start(self, seed):
-        self.agent = self.kind.for_env(self.env, seed=seed)
+        self.agent = self.kind.for_env(self.env, seed=seed, **self.options)
 
     def advance(self, steps):
         self.agent.learn(self.env, steps)
@@ -75,17 +77,16 @@ def compare():
     """Yield (label, fastrl's seconds, the rival's seconds), as medians over seeds."""
     from ..rivals import jax_agents
 
-    ours = {}
     for name in "ActorCritic", "DQN":
-        learner = Ours(name)
-        ours[name], interval = medians(learner)
+        learner = Ours(name, **getattr(fastrl, name)._released_defaults)
+        ours, interval = medians(learner)
         theirs, their_interval = medians(getattr(jax_agents, name)(options_of(learner.agent)))
-        yield f"{name}, to solve (JAX)", ours[name], theirs
+        yield f"{name}, to solve (JAX)", ours, theirs
         yield f"{name}, {INTERVAL:,} steps (JAX)", interval, their_interval
 
     from ..rivals import sb3
 
     for name, rival in ("ActorCritic", "A2C"), ("DQN", "DQN"):
         runs = sorted(solve(sb3.Baseline(rival), seed, BASELINE_SECONDS) for seed in BASELINE_SEEDS)
-        seconds, _, solved = runs[len(runs) // 2]
-        yield f"{name}, to solve (SB3 {rival}{'' if solved else ', at least'})", ours[name], seconds
+        (seconds, _, solved), (ours, _) = runs[len(runs) // 2], medians(Ours(name))
+        yield f"{name}, to solve (SB3 {rival}{'' if solved else ', at least'})", ours, seconds

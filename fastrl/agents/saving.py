@@ -99,6 +99,7 @@ def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent"
     agent._byte_limit = 2 * sum(array.nbytes for array in arrays.values())
     # A user's subclass may take other arguments, so call the nearest constructor of fastrl's.
     ours = next((base for base in cls.__mro__ if base in CLASSES.values()), cls)
+    options = getattr(ours, "_released_defaults", {}) | options  # for options newer than the file
     ours.__init__(agent, *decode(header["spaces"], arrays), **options)
     fill(agent, arrays)
     return agent

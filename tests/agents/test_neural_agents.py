@@ -134,7 +134,7 @@ def test_actor_critic_updates_are_those_of_numpy(hidden, target_sync):
     }
     sizes = {"hidden": hidden, "batch_size": 3, "critic_updates": 2, "target_sync": target_sync}
     agent = ActorCritic(BOX, 3, optimizer="sgd", lam=0.6, seed=0, **rates, **sizes)
-    critic, head = Oracle(agent.weights, agent.biases, "relu", True), head_of(0.03)
+    critic, head = Oracle(agent.weights, agent.biases, "relu", True), head_of(0.1)
     actor, ended = Oracle(agent.actor_weights, agent.actor_biases, "relu", True), endings(60).any(0)
 
     def log_softmax(logits, legal):

@@ -40,7 +40,7 @@ class ActorCritic(ControlAgent):
     """
 
     actor_learning_rate: Option[Rate] = Option(
-        default=Linear(2e-3, 1e-4, steps=500_000),
+        default=Linear(7e-4, 5e-5, steps=500_000),
         allowed=Scheduled(0, record="actor_alpha"),
         doc="The step size of the policy network.",
     )
@@ -73,9 +73,9 @@ class ActorCritic(ControlAgent):
         allowed=Flag(),
         doc="Whether the critic's last layer has an output for each action's advantage A, then one "
         "for the state's value V, so that q = V + c (A − mean A). The gain c is 1 if observations "
-        "are all Discrete, and otherwise 0.03.",
+        "are all Discrete, and otherwise 0.1.",
     )
-    learning_rate = ControlAgent.learning_rate.replace(default=Linear(7e-4, 3e-5, steps=500_000))
+    learning_rate = ControlAgent.learning_rate.replace(default=Linear(1.4e-3, 5e-5, steps=500_000))
     batch_size = ControlAgent.batch_size.replace(default=32)
     layer_norm = ControlAgent.layer_norm.replace(default=True)
 
@@ -126,7 +126,7 @@ class ActorCritic(ControlAgent):
         actor = dataclasses.replace(critic, name="actor", target_sync=None, output_gain=0.01)
         if self.dueling:
             # A step changes numbers only a little, but may lead to a wholly different category.
-            critic = critic.dueling(1.0 if self._layout.one_hot().all() else 0.03)
+            critic = critic.dueling(1.0 if self._layout.one_hot().all() else 0.1)
         batches, size = self._options["critic_updates"], self._options["batch_size"]
         self._allocate_networks(
             critic,
