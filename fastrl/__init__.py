@@ -16,6 +16,7 @@ from fastrl.agents.tabular.algorithms import (
     DoubleQLearning,
     DynaQ,
     ExpectedSarsa,
+    MonteCarlo,
     NStepSarsa,
     QLambda,
     QLearning,
@@ -23,6 +24,7 @@ from fastrl.agents.tabular.algorithms import (
     SarsaLambda,
 )
 from fastrl.agents.tabular.base import TabularAgent
+from fastrl.agents.tabular.continuing import DifferentialQLearning, DifferentialSarsa
 from fastrl.embedding._batch import epsilon_greedy, q_learning_update, sarsa_update
 from fastrl.envs.user import CompiledEnv
 from fastrl.experiments.game_results import GameSweepResult
@@ -59,6 +61,8 @@ __all__ = [
     "AverageRewardSolution",
     "Bins",
     "CompiledEnv",
+    "DifferentialQLearning",
+    "DifferentialSarsa",
     "DivergenceError",
     "DoubleQLearning",
     "DynaQ",
@@ -71,6 +75,7 @@ __all__ = [
     "ImpulseResponse",
     "Linear",
     "LongRun",
+    "MonteCarlo",
     "NStepSarsa",
     "NotCompilable",
     "Outcomes",

@@ -18,7 +18,12 @@ from fastrl.agents import saving
 ROOT = Path(__file__).parents[1]
 TAXI, CLIFF = "Taxi-v4", "CliffWalking-v1"
 
-TABULAR = [cls for cls in saving.CLASSES.values() if issubclass(cls, fastrl.TabularAgent)]
+DIFFERENTIAL = [fastrl.DifferentialQLearning, fastrl.DifferentialSarsa]  # which take no gamma
+TABULAR = [
+    cls
+    for cls in saving.CLASSES.values()
+    if issubclass(cls, fastrl.TabularAgent) and cls not in DIFFERENTIAL
+]
 
 
 def cliff(limit=None):

@@ -131,6 +131,18 @@ class Learner:
                 self.move(self.q, *pairs[tau], target, 0)
             time += 1
 
+    def MonteCarlo(self, step, state, mask):
+        pairs, rewards, over = [(state, self.first_action(state, mask))], [], False
+        while not over:
+            after, reward, terminated, over, mask = step(pairs[-1][1])
+            rewards.append(reward)
+            pairs.append((after, self.next_action(after, mask, terminated, over)))
+        total = 0 if terminated else self.q[pairs[-1]]
+        for time in reversed(range(len(rewards))):
+            total = rewards[time] + self.gamma * total
+            if pairs[time] not in pairs[:time]:
+                self.move(self.q, *pairs[time], total, 0)
+
     def DynaQ(self, step, state, mask):
         over = False
         while not over:

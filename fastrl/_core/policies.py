@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from fastrl._core.agent_state import AgentState
-from fastrl._core.choice import is_legal
+from fastrl._core.choice import epsilon_greedy, is_legal
 from fastrl._core.jit.compiler import rule
 from fastrl._core.jit.intrinsics import mul_no_fma
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.row_scan import row_max
-from fastrl._core.jit.spans import Mask, Span
+from fastrl._core.jit.spans import Mask, Span, window
 from fastrl._core.random import draw, uniform
 from fastrl._core.schedules import Schedule
 from fastrl._core.values.tables import Scratch, Table
@@ -26,6 +26,9 @@ class Policy(Part):
     def expectation(self, agent: AgentState, table: Table, state: int, mask: Mask) -> float:
         """Return the mean value of the action that `choose` would draw."""
         raise NotImplementedError
+
+    def count(self, agent: AgentState, state: int, action: int) -> None:
+        """Take note of an action that was really taken."""
 
 
 class EpsilonGreedy(Policy):
@@ -77,6 +80,44 @@ class Softmax(Policy):
                 weights[action] = math.exp(gap / temperature) if gap < 0.0 else 1.0
             total += weights[action]
         return weights, total
+
+
+class UpperBound(Policy):
+    """The best q + c √(ln t / n), where t − 1 counts the state's actions so far, and n this one's.
+
+    An untried action comes first (Sutton and Barto, section 2.7).
+    """
+
+    counts: Span[float]  # laid out as the tables are
+    scratch: Scratch
+
+    def choose(self, agent: AgentState, table: Table, state: int, mask: Mask) -> int:
+        return epsilon_greedy(
+            self.bounds(agent, table.row(agent, state), state), mask, 0.0, draw(agent)
+        )
+
+    def expectation(self, agent: AgentState, table: Table, state: int, mask: Mask) -> float:
+        row = table.row(agent, state)
+        bounds = self.bounds(agent, row, state)
+        best, total, count = row_max(bounds, mask), 0.0, 0
+        for action in range(len(row)):
+            if is_legal(mask, action) and bounds[action] == best:
+                total, count = total + row[action], count + 1
+        return total / count
+
+    def count(self, agent: AgentState, state: int, action: int) -> None:
+        self.counts[agent.table + state * self.scratch.n_actions + action] += 1.0
+
+    def bounds(self, agent: AgentState, row: Span[float], state: int) -> Span[float]:
+        counts, time = window(self.counts, agent.table + state * len(row), len(row)), 1.0
+        for action in range(len(row)):
+            time += counts[action]
+        weight = self.schedule.value(agent, agent.exploration, state, 0)
+        bounds, log = self.scratch.row(agent), math.log(time)
+        for action in range(len(row)):
+            bound = row[action] + mul_no_fma(weight, math.sqrt(log / counts[action]))
+            bounds[action] = bound if counts[action] else math.inf
+        return bounds
 
 
 @rule

@@ -17,7 +17,7 @@ from fastrl._common.progress import progress_bar
 from fastrl._core.entry.handle import Handle
 from fastrl._core.learner import Learner
 from fastrl._core.random import seed_streams
-from fastrl.agents import saving
+from fastrl.agents import logs, saving
 from fastrl.agents.allowed import LARGEST_SEED
 from fastrl.agents.history import History
 from fastrl.agents.memory import AgentMemory
@@ -52,6 +52,7 @@ class Agent(AgentMemory):
     """
 
     _improves_policy: ClassVar[bool] = True  # or else it only estimates a given policy's values
+    _takes_any_action: ClassVar[bool] = False  # it can learn from one that it did not choose
     _light, _longest_chunk = False, NO_LIMIT  # see `Job`
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -133,11 +134,52 @@ class Agent(AgentMemory):
             plan = self._plan(envs.first, backend)
             return self._learn(self._learner, envs, plan, length, threads, progress, callback)
 
+    def learn_from(
+        self,
+        states: Any,
+        actions: Any,
+        rewards: ArrayLike,
+        next_states: Any,
+        terminated: ArrayLike,
+        truncated: ArrayLike = False,
+        *,
+        next_mask: ArrayLike | None = None,
+    ) -> None:
+        """Learn from logged transitions in order, as if the agent had taken their actions.
+
+        Each argument is an array or a pandas column. Every agent of a population gets the whole
+        log. SARSA's next action is that of the next row, where that row goes on from this one. The
+        last episode stays open unless a flag ends it.
+
+        Args:
+            states: `[row]`, observations. A space of several numbers also takes a DataFrame.
+            actions: `[row]`, values of the action space.
+            rewards: `[row]`, finite.
+            next_states: `[row]`. Where `terminated`, it may be NaN, None, `pd.NA` or -1.
+            terminated: `[row]`, true where the episode reached its end.
+            truncated: `[row]`, true where it was cut short. Any flag may be one for all rows.
+            next_mask: `[row, action]`, true where an action is legal in the next state.
+
+        Raises:
+            TypeError: If a column is not of the kind above, or the agent cannot use a log.
+            ValueError: If a shape or a value is wrong. Nothing is then learned.
+            DivergenceError: If an update is not finite. The last finite values are kept.
+            RuntimeError: If the agent is already learning.
+        """
+        self._require_any_action("learn_from")
+        observed = {"states": states, "actions": actions, "next_states": next_states}
+        flags = {"terminated": terminated, "truncated": truncated, "next_mask": next_mask}
+        given = {**observed, "rewards": rewards, **flags}
+        columns = logs.columns(self._observations, self._actions, given)
+        with self._exclusively():
+            logs.learn(self, columns)
+
     def evaluate(
         self,
         env: Any,
-        episodes: float = 100,
+        episodes: float | None = None,
         *,
+        steps: float | None = None,
         seed: int | None = None,
         max_steps: float | None = None,
         backend: Backend = "auto",
@@ -148,33 +190,40 @@ class Agent(AgentMemory):
         Args:
             env: A Gymnasium env or vector env, an `MDP` or a `CompiledEnv`, or a function that
                 makes one.
-            episodes: The episodes that each agent plays.
+            episodes: The episodes that each agent plays, by default 100.
+            steps: Play so many steps instead, to score a task that never ends.
             seed: For the env's chance. Without it, the result depends on the agent's state alone.
             max_steps: Cut episodes at this length, with a `RuntimeWarning`. The default is the
-                env's time limit, or 10,000 if it has none.
+                env's time limit, or, when counting episodes, 10,000 if it has none.
             backend: As in `learn`.
             threads: As in `learn`.
 
         Returns:
-            Undiscounted returns, `[episode]` or `[agent, episode]`.
+            Undiscounted returns, `[episode]` or `[agent, episode]`. With `steps`, the mean reward
+            of a step, as a number or `[agent]`.
 
         Raises:
+            TypeError: If both `episodes` and `steps` are given.
             ValueError: If the env's spaces are not the agent's, or the agent's values hold a NaN.
             NotCompilable: If `backend` is "compiled" or "cuda", and cannot run the env.
         """
-        total = checks.count("episodes", episodes)
+        episodes = 100 if episodes is None and steps is None else episodes
+        length = length_of(steps, episodes, None if steps is None else 1)
         asked = None if max_steps is None else checks.count("max_steps", max_steps)
         seed = None if seed is None else checks.count("seed", seed, 0, LARGEST_SEED)
         agent_states = self._states_to_play(seed)
         with EnvPool(env, agent_states) as envs:
-            plan, length = self._plan_to_play(envs.first, backend), length_of(None, total, None)
+            plan = self._plan_to_play(envs.first, backend)
             own_limit = time_limit_in(plan)
-            limit = asked or (NO_LIMIT if own_limit else ENDLESS_EPISODE)
+            limit = asked or (NO_LIMIT if own_limit or steps else ENDLESS_EPISODE)
             job = self._play(agent_states, envs, plan, length, limit, threads)
+        if steps is not None:
+            return self._unbatched(job.stats.rates[:, 0])
         if limit < (own_limit or NO_LIMIT) and (cut := job.rollouts["cut"].sum()):
             warnings.warn(
-                f"{cut} of {total * self._count} episodes were cut after {limit} steps, so their "
-                "returns are partial; max_steps= sets this limit",
+                f"{cut} of {length.total * self._count} episodes were cut after {limit} steps, so "
+                "their returns are partial; max_steps= sets this limit, and steps= scores a task "
+                "that never ends",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -265,7 +314,32 @@ class Agent(AgentMemory):
         """Return the greedy policy, for the env of a plan."""
         return self._greedy()
 
+    def _replayer(self, action: Any) -> tuple[Learner, bool]:
+        """Return the learner for a log, and whether it reads the next row's `action`."""
+        return self._learner(Placement()), False
+
+    def _far_table(self) -> Any:
+        """Return the table, if the observations are its rows and they are worth loading early."""
+        return np.zeros(0)
+
     # The rest is plumbing.
+
+    def _require_any_action(self, what: str) -> None:
+        if not self._takes_any_action:
+            raise TypeError(f"{self._name} learns only from its own actions, so it has no {what}")
+
+    def _observe_imposed(self, action: Any, *arguments: Any) -> None:
+        """Do `observe` for an action that replaces the one that `act` chose."""
+        self._require_any_action("action=")
+        indices, actions = chosen(arguments[-1], self._count), self._agent_states["action"]
+        before, steps = actions[indices], self._agent_states["steps"][indices]
+        actions[indices] = self._actions.read_batch(action, len(indices))[0]
+        try:
+            self.observe(*arguments)
+        except BaseException:
+            unchanged = self._agent_states["steps"][indices] == steps
+            actions[indices[unchanged]] = before[unchanged]
+            raise
 
     def _states_to_play(self, seed: int | None) -> Any:
         """Return copies of the agents' states, with random streams that training will not use."""

@@ -45,6 +45,8 @@ class Stepper:
         truncated: ArrayLike,
         mask: ArrayLike | None = None,
         agents: ArrayLike | None = None,
+        *,
+        action: Any = None,
     ) -> None:
         """Learn from the outcome of the last `act`, given in Gymnasium's order.
 
@@ -59,6 +61,7 @@ class Stepper:
             mask: `[action]`, true where an action is legal in the next state.
             agents: Which agents of a population to step: an index, indices, or a flag for each.
                 By default all. With one index nothing is batched.
+            action: The action that was really taken, if it was not the one that `act` returned.
 
         Raises:
             TypeError: An argument is not of the kind above.

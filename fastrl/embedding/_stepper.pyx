@@ -107,7 +107,8 @@ cdef class Stepper:
         cdef int64_t row = self._reader.read(observation, vector)
         return self._decoder.decode(self._entries.act(agent, row, vector, mask_row(mask, 0)))
 
-    def observe(self, next_observation, reward, terminated, truncated, mask=None, agents=None):
+    def observe(self, next_observation, reward, terminated, truncated, mask=None, agents=None,
+                *, action=None):
         """Learn from the outcome of the last `act`, given in Gymnasium's order.
 
         For a population each argument is a batch, or one value for all, and the whole batch is
@@ -121,6 +122,7 @@ cdef class Stepper:
             mask: `[action]`, true where an action is legal in the next state.
             agents: Which agents of a population to step: an index, indices, or a flag for each.
                 By default all. With one index nothing is batched.
+            action: The action that was really taken, if it was not the one that `act` returned.
 
         Raises:
             TypeError: An argument is not of the kind above.
@@ -130,6 +132,9 @@ cdef class Stepper:
             DivergenceError: The update would not be finite, and was not made.
         """
         cdef Py_ssize_t agent = self._single(agents)
+        if action is not None:
+            return self._observe_imposed(
+                action, next_observation, reward, terminated, truncated, mask, agents)
         if agent < 0:
             selected = chosen(agents, self._n_agents)
             return self._observe_for(next_observation, reward, terminated, truncated, mask, selected)

@@ -33,7 +33,7 @@ class Basis(Part):
         raise NotImplementedError
 
 
-class DenseRows(Basis):
+class DenseBasis(Basis):
     values: Span[float]  # [state, feature]
     stride: int
 
@@ -41,7 +41,7 @@ class DenseRows(Basis):
         return window(self.values, state * self.stride, self.stride)
 
 
-class SparseRows(Basis):
+class SparseBasis(Basis):
     """Compressed sparse rows."""
 
     offsets: Span[int]
@@ -55,7 +55,7 @@ class SparseRows(Basis):
         return self.indices[position], self.values[position]
 
 
-class TileRows(Basis):
+class TileBasis(Basis):
     """One tile of each tiling. A state is packed as for `tables.Tiled`."""
 
     offsets: Span[int]  # [axis, position, tiling]

@@ -195,7 +195,7 @@ class SparseWeights(Weights):
     live: Span[int]  # [lane, position]: the cells whose trace is not zero
     n_live: Span[int]  # [lane, 8]
     scalars: Span[float]  # [lane, 8]: scale, owed, and the size of the latest mark
-    gains: Span[float]  # [agent, 8]: a factor of all the weights, if they shrink
+    gains: Span[float]  # [agent, 8]: a factor of all the weights, if they shrink; 0 for 1
     defers: int  # false if other lanes or agents read the same weights
 
     def own(self, agent: AgentState) -> tuple[Span[float], Span[float], Span[int], Span[float]]:
@@ -223,6 +223,9 @@ class SparseWeights(Weights):
             total += scalars[1] * self.dot(agent, state, action, traces)
         return total
 
+    def gain(self, agent: AgentState) -> float:
+        return self.gains[8 * agent.index] if self.gains[8 * agent.index] else 1.0
+
     def paid(self, agent: AgentState) -> Span[float]:
         return window(self.weights, agent.table, self.n_features * self.n_actions)
 
@@ -234,7 +237,7 @@ class SparseWeights(Weights):
 
     def overlaps(self, agent: AgentState, state: int) -> tuple[float, float]:
         weights, traces, live, scalars = self.own(agent)
-        total, gain = 0.0, self.gains[8 * agent.index]
+        total, gain = 0.0, self.gain(agent)
         for position in range(self.n_live[8 * agent.lane]):
             cell = live[position]
             total += traces[cell] * (weights[cell] + scalars[1] * traces[cell])
@@ -312,7 +315,7 @@ class SparseWeights(Weights):
         self, agent: AgentState, state: int, factor: float, along_x: float, along_z: float
     ) -> None:
         weights, _, _, scalars = self.own(agent)
-        gain = self.gains[8 * agent.index] * factor
+        gain = self.gain(agent) * factor
         if unlikely(not 1e-50 < abs(gain) < 1e50):
             self.settle(agent, scalars[0])
             for cell in range(len(weights)):

@@ -83,6 +83,7 @@ class Tabular(Learner):
         truncated: bool,
         mask: Mask,
     ) -> None:
+        self.policy.count(agent, agent.state, agent.action)
         self.learn(agent, state, reward, terminated, truncated, mask)
         self.count_step(agent, terminated, truncated)
 
@@ -120,6 +121,9 @@ class Sarsa(Tabular):
         return self.table.value_in_last_row(agent, state, self.choose(agent, state, mask))
 
     def act(self, agent: AgentState, state: int, mask: Mask) -> int:
+        return self.take_drawn(agent, state, mask)
+
+    def take_drawn(self, agent: AgentState, state: int, mask: Mask) -> int:
         if unlikely(not agent.has_next_action or state != agent.state):
             self.interrupt(agent)
             return self.choose(agent, state, mask)

@@ -22,6 +22,27 @@ class Traces(Part):
     kept: float  # of a cell's old trace when it is visited again: 1 accumulates, 0 replaces
     negligible: float  # a trace below this could not change a value of the error's size
 
+    def spread(
+        self,
+        agent: AgentState,
+        table: Plain,
+        state: int,
+        action: int,
+        values: tuple[float, float],
+        error: float,
+        alpha: tuple[float, float],
+    ) -> None:
+        """Learn from the error of a pair, given its value and the next, and the factors of α."""
+        for which in range(table.cells_per_value):
+            self.mark(agent, table.cell(state, action, which), alpha[0])
+        self.sweep(agent, table, alpha[1], error)
+
+    def has_faded(self, weight: float) -> bool:
+        return weight < self.negligible
+
+    def clear(self, agent: AgentState) -> None:
+        agent.n_pending = 0
+
     def mark(self, agent: AgentState, cell: int, weight: float) -> None:
         first, index = agent.lane * self.capacity, agent.lane * self.n_cells + cell
         position = self.positions[index]
@@ -46,11 +67,44 @@ class Traces(Part):
             weight = weights[position]
             table.update_cell(agent, cells[position], mul_no_fma(alpha, weight), error)
             weights[position] = weight = mul_no_fma(weight, fade)
-            if unlikely(weight < self.negligible):
+            if unlikely(self.has_faded(weight)):
                 count -= 1
                 cells[position], weights[position] = cells[count], weights[count]
                 self.positions[agent.lane * self.n_cells + cells[position]] = position
         agent.n_pending = count
+
+
+class DutchTraces(Traces):
+    """Those of true online SARSA(λ). They include α, so that it may vary."""
+
+    old_values: Span[float]  # [lane, 8]: the last step's next value
+
+    def has_faded(self, weight: float) -> bool:
+        return abs(weight) < self.negligible
+
+    def spread(
+        self,
+        agent: AgentState,
+        table: Plain,
+        state: int,
+        action: int,
+        values: tuple[float, float],
+        error: float,
+        alpha: tuple[float, float],
+    ) -> None:
+        drift = values[0] - self.old_values[8 * agent.lane] if agent.n_pending else 0.0
+        self.old_values[8 * agent.lane] = values[1]
+        first, rate, traced = agent.lane * self.capacity, alpha[0] * alpha[1], 0.0
+        for which in range(table.cells_per_value):
+            cell = table.cell(state, action, which)
+            position = self.positions[agent.lane * self.n_cells + cell]
+            if position < agent.n_pending and self.cells[first + position] == cell:
+                traced += self.weights[first + position]
+        for which in range(table.cells_per_value):
+            cell = table.cell(state, action, which)
+            self.mark(agent, cell, rate * (1.0 - traced / table.cells_per_value))
+            table.update_cell(agent, cell, rate, -drift)
+        self.sweep(agent, table, 1.0, error + drift)
 
 
 class Traced(Tabular):
@@ -69,17 +123,21 @@ class Traced(Tabular):
         mask: Mask,
     ) -> None:
         table, previous, action = self.table, agent.state, agent.action
+        self.cut_if_astray(agent)
         next_value = 0.0 if terminated else self.next_value(agent, state, mask)
-        error = td_error(table.value(agent, previous, action), reward, agent.gamma, next_value)
-        own, common = self.alpha.factors(agent.alpha, self.step_size(agent, previous, action))
-        for which in range(table.cells_per_value):
-            self.traces.mark(agent, table.cell(previous, action, which), own)
-        self.traces.sweep(agent, table, common, error)
+        value = table.value(agent, previous, action)
+        error = td_error(value, reward, agent.gamma, next_value)
+        alpha = self.alpha.factors(agent.alpha, self.step_size(agent, previous, action))
+        self.traces.spread(agent, table, previous, action, (value, next_value), error, alpha)
         if terminated or truncated:
-            agent.n_pending = 0
+            self.traces.clear(agent)
+
+    def cut_if_astray(self, agent: AgentState) -> None:
+        """End the traces, if the action just taken departs from the policy being learned."""
 
     def interrupt(self, agent: AgentState) -> None:
-        agent.has_next_action, agent.n_pending = False, 0
+        agent.has_next_action = False
+        self.traces.clear(agent)
 
 
 class SarsaLambda(Traced, Sarsa):
@@ -100,8 +158,10 @@ class QLambda(Traced, QLearning):
         return best
 
     def act(self, agent: AgentState, state: int, mask: Mask) -> int:
-        follows = state == agent.state
-        action = self.choose(agent, state, mask)
-        if not (follows and self.was_best[agent.lane * self.table.n_actions + action]):
-            agent.n_pending = 0
-        return action
+        if state != agent.state:
+            self.traces.clear(agent)
+        return self.choose(agent, state, mask)
+
+    def cut_if_astray(self, agent: AgentState) -> None:
+        if not self.was_best[agent.lane * self.table.n_actions + agent.action]:
+            self.traces.clear(agent)

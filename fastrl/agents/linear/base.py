@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrl._common import checks
+from fastrl._common.gym_audit import NotCompilable
 from fastrl._core.agent_state import AGENT_STATE, aligned_zeros
-from fastrl._core.errors import error_for
 from fastrl._core.jit.packs import BLOCK
 from fastrl._core.learner import Learner
 from fastrl._core.linear import prediction
-from fastrl._core.linear.readout import fill_values
 from fastrl._core.linear.value_error import ValueErrors
 from fastrl.agents import schedules
 from fastrl.agents.allowed import OneOf, Range
@@ -25,7 +24,7 @@ from fastrl.agents.base import Agent
 from fastrl.agents.history import History
 from fastrl.agents.linear import features, value_error
 from fastrl.agents.linear.policies import PolicyPair
-from fastrl.agents.linear.weights import WeightLayout
+from fastrl.agents.linear.weights import WeightLayout, values_of
 from fastrl.agents.memory import Block
 from fastrl.agents.options import Option
 from fastrl.agents.schedules import Schedule, Scheduled, Settling
@@ -92,7 +91,7 @@ class PredictionAgent(Agent):
         "its steps that `behaviour` spends there.",
     )
 
-    _improves_policy = False
+    _improves_policy, _takes_any_action = False, True
     _rule: ClassVar[type[prediction.TD]]
     _vectors: ClassVar[tuple[str, ...]] = ("weights",)  # each has a trace
 
@@ -234,9 +233,8 @@ class PredictionAgent(Agent):
         return shares
 
     def _renew(self, agents: Any, fresh: bool) -> None:
-        for name, array in self._memory.items():
-            if not fresh or name.endswith("_gains"):
-                array[agents] = name.endswith("_gains")
+        for array in () if fresh else self._memory.values():
+            array[agents] = 0
         self._install("alpha", agents)
         if (start := self._options["initial_weights"]) is not None:
             weights = self._memory["weights"][:, : self._map.count]
@@ -317,15 +315,13 @@ class PredictionAgent(Agent):
         return prediction.Following(basis=self._map.scratch_basis(self._count), policies=policies)
 
     def _values(self, rows: Any, vectors: Any) -> Any:
-        part = self._layouts["weights"].part(self._memory, self._map.scratch_basis(self._count))
-        out, reader = np.empty((self._count, len(rows), 1)), self._entries.handle.observations
-        if fault := fill_values(part, reader, self._evaluation_states(), rows, vectors, out):
-            raise error_for(fault, self._name)
-        return out[..., 0]
+        return values_of(self, self._layouts["weights"], self._map, rows, vectors)[..., 0]
 
     # Running it.
 
     def _plan(self, env: Any, backend: str) -> RunPlan:
+        if backend == "cuda":
+            raise NotCompilable('backend="cuda" is for the tabular control agents')
         plan = super()._plan(env, backend)
         if plan.compiled and plan.compiled.action_mask is not None:
             self._policies.require_legal(plan.compiled.action_mask)

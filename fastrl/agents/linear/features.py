@@ -12,7 +12,7 @@ from fastrl._common import checks
 from fastrl._core.agent_state import aligned_zeros
 from fastrl._core.features import Features
 from fastrl._core.jit.packs import BLOCK
-from fastrl._core.linear.basis import Basis, Computed, DenseRows, SparseRows, TileRows
+from fastrl._core.linear.basis import Basis, Computed, DenseBasis, SparseBasis, TileBasis
 from fastrl.agents.linear import functions
 from fastrl.agents.memory import Block
 from fastrl.spaces.features import Bins, Tiles, Tiling, fit
@@ -118,7 +118,7 @@ class TileMap(FeatureMap):
         bits, offsets = tiling.lookup(1)
         self.option, self.count, self.share = option, tiling.n_rows, 1 / tiling.tilings
         self.n_states = 1 << tiling.bits * tiling.space.n_inputs
-        self._basis = TileRows(
+        self._basis = TileBasis(
             features=tiling.grid,
             offsets=_constant(offsets),
             n_axes=len(offsets),
@@ -143,7 +143,7 @@ class MatrixMap(FeatureMap):
             self._basis = _dense_rows(matrix.toarray() if is_sparse(matrix) else matrix, Features())
             return
         rows = _csr(matrix)
-        self._basis = SparseRows(
+        self._basis = SparseBasis(
             features=Features(),
             offsets=_constant(rows.indptr.astype(np.int64)),
             indices=_constant(rows.indices.astype(np.int32)),
@@ -155,6 +155,7 @@ class FunctionMap(FeatureMap):
     """A function that is called for each observation."""
 
     is_table = by_row = False
+    n_states = 2  # unless an algorithm asks `blocks` for more slots
 
     def __init__(self, label: str, option: Any, space: Space) -> None:
         self.option, self._label, self._space = option, label, space
@@ -251,7 +252,7 @@ class FunctionMap(FeatureMap):
         return self._given
 
     def blocks(self, lanes: int, n_slots: int) -> dict[str, Block]:
-        ring, self.n_states = (lanes, n_slots), max(n_slots, getattr(self, "n_states", 0))
+        ring = lanes, n_slots
         listed = 0 if self.dense else self._stride
         return {
             "seen_observations": Block((*ring, functions.n_numbers(self._space)), np.float64),
@@ -344,10 +345,10 @@ def _csr(matrix: Any) -> Any:
     return rows
 
 
-def _dense_rows(matrix: Any, encoder: Features) -> DenseRows:
+def _dense_rows(matrix: Any, encoder: Features) -> DenseBasis:
     values = aligned_zeros((len(matrix), whole_blocks(matrix.shape[1])), float)
     values[:, : matrix.shape[1]] = matrix
-    return DenseRows(features=encoder, values=_constant(values), stride=values.shape[1])
+    return DenseBasis(features=encoder, values=_constant(values), stride=values.shape[1])
 
 
 def _constant(array: Any) -> Any:

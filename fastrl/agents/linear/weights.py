@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastrl._core.errors import error_for
 from fastrl._core.linear import weights
 from fastrl._core.linear.basis import Basis
-from fastrl.agents.linear.features import whole_blocks
-from fastrl.agents.memory import Block
+from fastrl._core.linear.readout import fill_values
+from fastrl.agents.linear.features import FeatureMap, whole_blocks
+from fastrl.agents.memory import AgentMemory, Block
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class WeightLayout:
         return whole_blocks(self.n_features) * self.n_actions
 
     def blocks(self, n_agents: int) -> dict[str, Block]:
-        """Describe the weights, which start as zeros, and their gains, which start as ones."""
+        """Describe the arrays that outlast an episode."""
         gains = {} if self.dense else {f"{self.name}_gains": Block((n_agents, 8), np.float64)}
         return {self.name: Block((n_agents, self.size), np.float64)} | gains
 
@@ -76,3 +78,15 @@ class WeightLayout:
         self.shaped(memory[self.name])[...] = values
         if not self.dense:
             memory[f"{self.name}_scalars"][:, 1] = 0
+
+
+def values_of(
+    agent: AgentMemory, layout: WeightLayout, features: FeatureMap, rows: Any, vectors: Any
+) -> Any:
+    """Return `[agent, observation, action]`, for a batch that the agent's reader has read."""
+    part = layout.part(agent._memory, features.scratch_basis(agent._count))
+    out = np.empty((agent._count, len(rows), layout.n_actions))
+    reader, agent_states = agent._entries.handle.observations, agent._evaluation_states()
+    if fault := fill_values(part, reader, agent_states, rows, vectors, out):
+        raise error_for(fault, agent._name)
+    return out

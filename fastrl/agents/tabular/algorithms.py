@@ -6,17 +6,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastrl._core.tabular import double, dyna, n_step, one_step, traces
+from fastrl._core.linear.control import SECOND_LAYER, LinearTable, LinearTraces
+from fastrl._core.linear.prediction import Tracer
+from fastrl._core.tabular import double, dyna, monte_carlo, n_step, one_step, traces
 from fastrl._core.values import tables
 from fastrl.agents.allowed import OneOf, Range
+from fastrl.agents.linear.base import TRACES
+from fastrl.agents.linear.control import LinearAgent
 from fastrl.agents.memory import Block
 from fastrl.agents.options import Option
-from fastrl.agents.schedules import counts_type
-from fastrl.agents.tabular.base import TabularAgent
+from fastrl.agents.schedules import Visits, counts_type
 from fastrl.backends.job import Placement
 
 
-class QLearning(TabularAgent):
+class QLearning(LinearAgent):
     """Q-learning, which learns the values of the best policy, however it explores.
 
     After a step from s by a, with reward r, to s′::
@@ -32,7 +35,7 @@ class QLearning(TabularAgent):
     _rule = one_step.QLearning
 
 
-class Sarsa(TabularAgent):
+class Sarsa(LinearAgent):
     """SARSA, which learns the values of its own exploring policy.
 
     After a step from s by a, with reward r, to s′::
@@ -48,7 +51,7 @@ class Sarsa(TabularAgent):
     _rule = one_step.Sarsa
 
 
-class ExpectedSarsa(TabularAgent):
+class ExpectedSarsa(LinearAgent):
     """Expected SARSA, which averages over the next action where SARSA samples it.
 
     After a step from s by a, with reward r, to s′::
@@ -64,7 +67,7 @@ class ExpectedSarsa(TabularAgent):
     _rule = one_step.ExpectedSarsa
 
 
-class DoubleQLearning(TabularAgent):
+class DoubleQLearning(LinearAgent):
     """Double Q-learning, whose two tables remove Q-learning's upward bias.
 
     After a step from s by a, with reward r, to s′::
@@ -80,7 +83,7 @@ class DoubleQLearning(TabularAgent):
 
     _rule, _layers, _prefetchable = double.DoubleQLearning, 2, False
 
-    q = TabularAgent.q.replace(
+    q = LinearAgent.q.replace(
         doc="The mean of the two tables, `[state, action]` or `[agent, state, action]`. It cannot "
         "be written to or given; use `initial_q`."
     )
@@ -109,8 +112,16 @@ class DoubleQLearning(TabularAgent):
             "second_table_offset": offset,
         }
 
+    def _linear_fields(self, table: LinearTable, memory: dict[str, Any]) -> dict[str, Any]:
+        halves: dict[str, Any] = {"halves": table, "second_table_offset": SECOND_LAYER}
+        scratch = self._storage.scratch()
+        return {
+            "table": tables.Mean(n_actions=table.n_actions, scratch=scratch, **halves),
+            **halves,
+        }
 
-class TracedAgent(TabularAgent):
+
+class TracedAgent(LinearAgent):
     """The base of the algorithms with eligibility traces."""
 
     lam: Option[ArrayLike] = Option(
@@ -136,34 +147,56 @@ class TracedAgent(TabularAgent):
     def _negligible(self) -> float:
         return float(np.finfo(self._options["dtype"]).eps)
 
+    def _trace_length(self) -> Any:
+        adds_up = self._options["trace"] == "accumulating"
+        return 1 / (1 - 0.9 * adds_up * self.gamma * self._options["lam"])
+
     def _episode_blocks(self, lanes: int) -> dict[str, Block]:
+        carried = {"carried": Block((lanes, 8), np.float64)}
+        if self._map is not None:
+            return carried
         n_cells = capacity = self._n_rows * self._actions.size
         fade = float(np.max(self.gamma * self._options["lam"]))
         if fade < 1:  # the largest trace is 1 / (1 - fade), so none lives longer than this
             life = 2 + (math.log(self._negligible() * (1 - fade), fade) if fade else 0)
             capacity = min(n_cells, int(life) * (self._tiling.tilings if self._tiling else 1))
-        return {
+        return (carried if self._options["trace"] == "dutch" else {}) | {
             "trace_cells": Block((lanes, capacity), np.int64, (0, n_cells - 1)),
             "trace_weights": Block((lanes, capacity), np.float64),
             "trace_positions": Block((lanes, n_cells), np.min_scalar_type(capacity + 2**16)),
         }
 
     def _rule_fields(self, memory: dict[str, Any]) -> dict[str, Any]:
+        if self._map is not None:
+            return {}
         cells, positions = memory["trace_cells"], memory["trace_positions"]
-        live = traces.Traces(
-            cells=cells,
-            weights=memory["trace_weights"],
-            capacity=cells.shape[1],
-            positions=positions,
-            n_cells=positions.shape[1],
+        fields = {
+            "cells": cells,
+            "weights": memory["trace_weights"],
+            "capacity": cells.shape[1],
+            "positions": positions,
+            "n_cells": positions.shape[1],
+            "lam": self._per_agent("lam"),
+            "kept": float(self._options["trace"] != "replacing"),
+            "negligible": self._negligible(),
+        }
+        if self._options["trace"] == "dutch":
+            return {"traces": traces.DutchTraces(**fields, old_values=memory["carried"])}
+        return {"traces": traces.Traces(**fields)}
+
+    def _linear_fields(self, table: LinearTable, memory: dict[str, Any]) -> dict[str, Any]:
+        tracer = Tracer(
+            weights=table.weights,
+            kind=TRACES.index(self._options["trace"]),
             lam=self._per_agent("lam"),
-            kept=float(self._options["trace"] == "accumulating"),
-            negligible=self._negligible(),
+            carried=memory["carried"],
+            tolerant=0,
         )
-        return {"traces": live}
+        return super()._linear_fields(table, memory) | {"traces": LinearTraces(tracer=tracer)}
 
     def _field_bounds(self) -> dict[str, tuple[int, int]]:
-        return super()._field_bounds() | {"n_pending": (0, self._memory["trace_cells"].shape[1])}
+        most = self._memory["trace_cells"].shape[1] if self._map is None else 1
+        return super()._field_bounds() | {"n_pending": (0, most)}
 
 
 class SarsaLambda(TracedAgent):
@@ -181,6 +214,13 @@ class SarsaLambda(TracedAgent):
 
     Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 12.7.
     """
+
+    trace: Option[Literal["replacing", "accumulating", "dutch"]] = Option(
+        default="replacing",
+        allowed=OneOf("replacing", "accumulating", "dutch"),
+        doc="Whether a revisit sets a trace back to 1; or adds 1 to it, which can diverge at a "
+        "large `alpha`; or is dutch, which makes this true online SARSA(λ).",
+    )
 
     _rule = traces.SarsaLambda
 
@@ -212,7 +252,7 @@ class QLambda(TracedAgent):
         return super()._rule_fields(memory) | {"was_best": memory["was_best"]}
 
 
-class NStepSarsa(TabularAgent):
+class NStepSarsa(LinearAgent):
     """n-step SARSA, which sums `n` rewards before it bootstraps.
 
     Once the n steps that follow s and a have paid r₁ to rₙ, and led to sₙ and aₙ::
@@ -253,7 +293,7 @@ class NStepSarsa(TabularAgent):
         return {"n": self._per_agent("n"), "capacity": rings["states"].shape[1], **rings}
 
 
-class DynaQ(TabularAgent):
+class DynaQ(LinearAgent):
     """Dyna-Q, which is Q-learning that also replays remembered transitions.
 
     After a step from s by a, with reward r, to s′::
@@ -278,6 +318,10 @@ class DynaQ(TabularAgent):
     def _check_options(self) -> None:
         if self._tiling:
             raise ValueError("DynaQ: its model needs one row a state, which Tiles lack; use Bins")
+        if self._map is not None and not self._map.by_row:
+            raise ValueError(
+                "DynaQ: its model needs a list of states, so features must be a matrix"
+            )
 
     def _own_blocks(self) -> dict[str, Block]:
         n_pairs = self._n_rows * self._actions.size
@@ -297,3 +341,52 @@ class DynaQ(TabularAgent):
             "n_pairs": self._n_rows * self._actions.size,
             **{name: memory[f"model_{name}"] for name in names},
         }
+
+
+class MonteCarlo(LinearAgent):
+    """First-visit Monte Carlo control, which learns from whole episodes.
+
+    When an episode ends, for each pair that it visited, with the rewards r₁, r₂, … that followed
+    the first visit::
+
+        Q(s, a) += α [r₁ + γ r₂ + γ² r₃ + … − Q(s, a)]
+
+    It does not work with `Tiles`. On `terminated` the return is complete; on `truncated` the value
+    of the next state and action stands for the rest.
+
+    Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 5.4.
+    """
+
+    alpha = LinearAgent.alpha.replace(
+        doc="The step size α. None means `Visits()`, which makes each value the mean of its "
+        "returns; or with features x, 0.1 over the largest x · x."
+    )
+
+    _rule, _prefetchable = monte_carlo.MonteCarlo, False
+
+    def _fill_in_defaults(self) -> None:
+        if self._options["alpha"] is None:
+            self._options["alpha"] = Visits()
+        super()._fill_in_defaults()
+
+    def _check_options(self) -> None:
+        if self._tiling or (self._map is not None and not self._map.by_row):
+            raise ValueError(
+                "MonteCarlo: first visits need a list of states, which these features lack; "
+                'SarsaLambda with lam=1 and trace="dutch" learns from the same returns'
+            )
+
+    def _episode_blocks(self, lanes: int) -> dict[str, Block]:
+        shape = lanes, self._n_rows * self._actions.size
+        return {
+            "first_cells": Block(shape, np.int64, (0, shape[1] - 1)),
+            "first_positions": Block(shape, np.int64, (0, shape[1] - 1)),
+            "first_stretches": Block((*shape, 2), np.float64),
+        }
+
+    def _rule_fields(self, memory: dict[str, Any]) -> dict[str, Any]:
+        arrays = {name: memory[f"first_{name}"] for name in ("cells", "positions", "stretches")}
+        return {"n_cells": arrays["cells"].shape[1], **arrays}
+
+    def _field_bounds(self) -> dict[str, tuple[int, int]]:
+        return super()._field_bounds() | {"n_pending": (0, self._n_rows * self._actions.size)}

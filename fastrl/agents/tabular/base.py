@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from fastrl._common import checks
 from fastrl._core import policies
 from fastrl._core.entry.handle import MaskMemory
+from fastrl._core.entry.replay import Logged
 from fastrl._core.features import Features
 from fastrl._core.jit.interrupts import interrupts_deferred
 from fastrl._core.learner import Learner
@@ -31,6 +32,7 @@ from fastrl.agents.tabular.row_index import RowIndex
 from fastrl.agents.tabular.storage import Storage, reading
 from fastrl.backends.job import Placement
 from fastrl.backends.select import RunPlan
+from fastrl.envs.native import CACHE_BYTES
 from fastrl.spaces.features import Bins, Tiles, Tiling, fit
 from fastrl.spaces.keyed import KeyedSpace
 from fastrl.spaces.packing import Packing
@@ -63,18 +65,25 @@ class TabularAgent(Agent):
     alpha: Option[ArrayLike | Schedule | None] = Option(
         default=None,
         allowed=Scheduled(0, 1, record="alpha", counts="pairs"),
-        doc="The step size α. None means `Settling()`, or 0.1 with `Tiles`.",
+        doc="The step size α. None means `Settling()`, or 0.1 with `Tiles`, or 0.1 over "
+        "the largest x · x with other features x.",
     )
     epsilon: Option[ArrayLike | Schedule | None] = Option(
         default=None,
         allowed=Scheduled(0, 1, record="exploration", counts="states"),
         doc="The chance ε of a uniformly random legal action. None means 0.1, unless there is a "
-        "`temperature`.",
+        "`temperature` or `ucb`.",
     )
     temperature: Option[ArrayLike | Schedule | None] = Option(
         default=None,
         allowed=Scheduled(0, record="exploration", counts="states"),
         doc="The temperature of softmax exploration, in place of `epsilon`; 0 is greedy.",
+    )
+    ucb: Option[ArrayLike | Schedule | None] = Option(
+        default=None,
+        allowed=Scheduled(0, record="exploration"),
+        doc="The weight c of upper confidence bounds, in place of `epsilon`. The agent takes the "
+        "best q + c √(ln t / n), where t counts the visits to the state and n the action's.",
     )
     initial_q: Option[ArrayLike | None] = Option(
         default=None,
@@ -113,6 +122,8 @@ class TabularAgent(Agent):
     _caches_max: ClassVar[bool] = True  # the rule writes only through `Table.update`
     _quick: ClassVar[bool] = True  # a step makes a handful of updates at most
     _prefetchable: ClassVar[bool] = True  # the rule draws one random number a step
+
+    _takes_any_action = True
 
     def _check_options(self) -> None:
         """Raise if options that are each valid do not go together."""
@@ -304,6 +315,8 @@ class TabularAgent(Agent):
             blocks = {"q": table} if self._given_q is None else {}
             if self._binning is None:
                 blocks["forbidden"] = Block((self._n_tables, *shape), np.bool_)
+            if self._exploration == "ucb":
+                blocks["ucb_counts"] = Block(table.shape, np.float64, (0, 2**53))
             for name in self._schedules():
                 blocks |= self._visit_blocks(name, options[name])
             return blocks | self._own_blocks() | self._lane_blocks(self._count)
@@ -331,9 +344,12 @@ class TabularAgent(Agent):
     def _fill_in_defaults(self) -> None:
         """Settle the defaults that depend on other options, and the way of exploring."""
         options = self._options
-        if options["epsilon"] is not None and options["temperature"] is not None:
-            raise TypeError(f"{self._name}: give epsilon or temperature, not both")
-        self._exploration = "epsilon" if options["temperature"] is None else "temperature"
+        ways = [name for name in ("epsilon", "temperature", "ucb") if options[name] is not None]
+        if len(ways) > 1:
+            raise TypeError(f"{self._name}: give {ways[0]} or {ways[1]}, not both")
+        self._exploration = ways[0] if ways else "epsilon"
+        if self._exploration == "ucb" and self._tiling:
+            raise ValueError(f"{self._name}: ucb counts states, which Tiles do not have; use Bins")
         if options[self._exploration] is None:
             options["epsilon"] = 0.1
         if options["alpha"] is None:
@@ -385,21 +401,36 @@ class TabularAgent(Agent):
 
     def _new_learner(self, placement: Placement) -> Learner:
         memory = self._lane_memory(placement)
-        exploration = self._schedule(self._exploration)
-        policy = (
-            policies.EpsilonGreedy(schedule=exploration)
-            if self._exploration == "epsilon"
-            else policies.Softmax(schedule=exploration, scratch=self._storage.scratch())
-        )
         features = self._features(memory)
         learner = self._rule(
             features=features,
-            policy=policy,
+            policy=self._exploring_policy(),
             alpha=self._schedule("alpha"),
             **self._table_fields(placement),
             **self._rule_fields(memory),
         )
         return reading(learner, features)
+
+    def _exploring_policy(self) -> policies.Policy:
+        schedule = self._schedule(self._exploration)
+        if self._exploration == "epsilon":
+            return policies.EpsilonGreedy(schedule=schedule)
+        scratch = self._storage.scratch()
+        if self._exploration == "temperature":
+            return policies.Softmax(schedule=schedule, scratch=scratch)
+        counts = self._memory["ucb_counts"]
+        return policies.UpperBound(schedule=schedule, counts=counts, scratch=scratch)
+
+    def _replayer(self, action: Any) -> tuple[Learner, bool]:
+        learner: Any = self._learner(Placement())
+        own, ahead = learner.policy, isinstance(learner, one_step.Sarsa)
+        policy = Logged(schedule=own.schedule, own=own, action=action, looks_ahead=ahead)
+        return dataclasses.replace(learner, policy=policy), ahead
+
+    def _far_table(self) -> Any:
+        q = self._memory["q"]
+        by_observation = not (self._binning or self._grows)
+        return q if by_observation and q[0].nbytes > CACHE_BYTES // 2 else q[:0]
 
     def _lane_memory(self, placement: Placement) -> dict[str, Any]:
         """Return the memory for a placement, whose lanes keep their episodes as the table grows."""
@@ -433,7 +464,9 @@ class TabularAgent(Agent):
         return self._masks.seen if self._masks else MaskMemory()
 
     def _greedy(self) -> Learner:
-        features, table = self._features(), self._table_fields(Placement())["table"]
+        return self._greedy_on(self._features(), self._table_fields(Placement())["table"])
+
+    def _greedy_on(self, features: Features, table: Any) -> Learner:
         if self._masks is None:
             return reading(greedy.Greedy(features=features, table=table), features)
         model = self._masks.model
