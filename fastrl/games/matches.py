@@ -26,6 +26,7 @@ from fastrl.games.strategies import fixed_by_view, read_views
 from fastrl.games.tables import Tables
 
 _GROUP_SIZE, _LOCKSTEP_SIZE = 8, 16
+_FAR_BYTES = 2**21  # of a session's agents; below this, loading ahead gains nothing
 _LARGEST_BLOCK = 256
 _LEAST_STEPS_A_THREAD = 50_000  # fewer take less time than starting one
 
@@ -66,6 +67,7 @@ class Sessions:
         outlooks: list[Outlook],
         threads: int = 1,
         group_size: int = 1,
+        in_halves: bool = False,
         stepped: bool = False,
     ) -> Match:
         """Seat the players. This is the first thing to change an agent."""
@@ -98,6 +100,7 @@ class Sessions:
             worker_slots=slots,
             group_size=group_size,
             overlaps=int(roles.independent),
+            in_halves=int(in_halves),
             until_stable=until_stable or NO_LIMIT,
             by_episodes=int(length.clock == "episodes"),
             edges=length.edges(),
@@ -138,15 +141,19 @@ class OnTables:
         if light and length.clock == "steps":
             threads = max(1, min(threads, count * length.total // _LEAST_STEPS_A_THREAD))
         dynamics, group_size = tables.dynamics(any(roles.counterfactual)), 1
+        in_halves = False
         size = sum(agent._nbytes for agent in agents) // count
         if dynamics.is_repeated and any(
             seating.suits_lockstep(roles, n) for n in range(len(outlooks))
         ):
+            in_halves = size > _FAR_BYTES
             group_size = N_LANES if N_LANES * size <= CACHE_BYTES else _LOCKSTEP_SIZE
         elif light:
             group_size = int(np.clip(2 * CACHE_BYTES // max(size, 1), 2, _GROUP_SIZE))
         group_size = min(group_size, -(-count // threads))
-        self._match = sessions.build(dynamics, tables.rewards, outlooks, threads, group_size)
+        self._match = sessions.build(
+            dynamics, tables.rewards, outlooks, threads, group_size, in_halves
+        )
         self._sessions, self._threads = sessions, threads
         self._block = int(np.clip(count // (64 * threads), 1, _LARGEST_BLOCK))
         self._first_pace = 2**10 if light else 2

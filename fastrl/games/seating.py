@@ -184,10 +184,9 @@ def seat_all(roles: Roles, stage: Stage, outlooks: list[Outlook]) -> list[seats.
             "n_players": len(outlooks),
         }
         if _in_lockstep(roles, index, stage):
-            stride, tables = int(outlook.strides[0]), _lockstep_fields(roles, index, stage)
-            made.append(
-                lockstep.LockstepSeat(**common, **tables, stride=stride, table=learner.table)
-            )
+            own_fields = {"stride": int(outlook.strides[0]), "table": learner.table}
+            lanes = aligned_zeros(stage.groups.shape, lockstep.LANES)
+            made.append(lockstep.LockstepSeat(**common, **own_fields, lanes=lanes))
             continue
         reads_index = not roles.lineup.readers[index].as_vector
         if stage.dynamics.is_repeated and reads_index and not shares_agent:
@@ -231,19 +230,6 @@ def _counts_episodes(player: Any, record: str) -> int:
     return 0
 
 
-def _lockstep_fields(roles: Roles, seat: int, stage: Stage) -> dict[str, Any]:
-    players = roles.lineup.players
-    own, after = players[seat]._memory["q"], (seat + 1) % len(players)
-    following = players[after]._memory["q"] if _in_lockstep(roles, after, stage) else own[:0]
-    alike = (following.shape, following.dtype) == (own.shape, own.dtype)
-    return {
-        "lanes": aligned_zeros(stage.groups.shape, lockstep.LANES),
-        "following": following if alike else own,
-        "loads_next_seat": int(alike and after > 0),
-        "loads_next_step": int(alike and after == 0 and stage.dynamics.state_is_joint),
-    }
-
-
 def _in_lockstep(roles: Roles, seat: int, stage: Stage) -> bool:
     enough = stage.worker_slots >= _FEWEST_IN_LOCKSTEP * len(stage.groups)
     return bool(stage.dynamics.is_repeated) and enough and suits_lockstep(roles, seat)
@@ -257,7 +243,7 @@ def suits_lockstep(roles: Roles, seat: int) -> bool:
         and roles.independent
         and getattr(agent, "_rule", None) in _ONE_UPDATE
         and agent.features is None
-        and agent.temperature is None
+        and agent._exploration == "epsilon"
         and counts_type(agent.epsilon) is None
         and agent._actions.size <= lockstep.MOST_ACTIONS
     )

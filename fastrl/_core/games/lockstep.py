@@ -60,13 +60,9 @@ class LockstepSeat(RepeatedSeat):
     learner: Tabular
     table: TieKeeping  # the learner's
     lanes: Span[Lane]  # [worker]
-    # For tables that outgrow the cache, each seat starts loading the rows of the one that follows.
-    following: Span[float]  # its tables, laid out as this seat's
-    loads_next_seat: int
-    loads_next_step: int  # it is the last seat, and the joint action is the next state
 
     def take_turns(self, group: Any, count: int, duty: int) -> None:
-        lanes = self.lanes[group.worker]
+        lanes = lane_of(self.lanes[group.worker], group.lane)
         if unlikely(duty & Duty.BEGIN.value != 0):
             self.load(lanes, group, count)
         if duty & Duty.LEARN.value:
@@ -77,13 +73,14 @@ class LockstepSeat(RepeatedSeat):
             self.store(lanes, group, count)
 
     def learn(self, lanes: Any, group: Any, count: int) -> None:
-        table = self.table
+        table, in_halves = self.table, group.to_partner != 0
         for lane in range(count):
             agent, session = lane_of(lanes, lane), lane_of(group, lane)
             reward = self.reward_of(session.outcome)
             agent.earned += reward
-            if self.loads_next_seat:
-                self.prefetch(agent, session.state)
+            if in_halves:
+                partner = lane + session.to_partner
+                self.prefetch(lane_of(lanes, partner), lane_of(group, partner))
             self.learner.learn(agent, session.state, reward, False, False, None)
         # Right after the write to it, a row's load would have to wait.
         for lane in range(count):
@@ -108,14 +105,12 @@ class LockstepSeat(RepeatedSeat):
         for lane in range(count):
             agent = lane_of(lanes, lane)
             action = agent.action = nth_bit(agent.candidates, agent.rank)
-            joint = lane_of(group, lane).joint = lane_of(group, lane).joint + self.stride * action
-            if self.loads_next_step:
-                self.prefetch(agent, joint)
-                prefetch(self.rewards, joint * self.n_players)
+            lane_of(group, lane).joint += self.stride * action
 
-    def prefetch(self, agent: Lane, state: int) -> None:
+    def prefetch(self, agent: Lane, session: Any) -> None:
         n_actions = self.table.n_actions
-        prefetch_all(self.following, agent.table + state * n_actions, n_actions, 8)
+        prefetch_all(self.table.q, agent.table + session.state * n_actions, n_actions, 8)
+        prefetch(self.rewards, session.outcome * self.n_players + self.player)
 
     def load(self, lanes: Any, group: Any, count: int) -> None:
         for lane in range(count):

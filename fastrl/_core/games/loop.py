@@ -6,7 +6,7 @@ from fastrl._core.games.seats import Duty
 from fastrl._core.jit.calls import call_routine
 from fastrl._core.jit.compiler import kernel
 from fastrl._core.jit.intrinsics import unlikely
-from fastrl._core.jit.lanes import N_LANES, copy_record, lane_of
+from fastrl._core.jit.lanes import N_LANES, copy_record, lane_of, whole_vectors
 from fastrl._core.jit.parts import Part
 from fastrl._core.jit.spans import Span, window
 
@@ -26,6 +26,7 @@ class Match(Part):
     group_size: int
     # Whether a seat may act before the later ones have learned, as no two have a table in common.
     overlaps: int
+    in_halves: int  # see `play_in_halves`
     until_stable: int
     by_episodes: int
     edges: Span[int]  # [point]: the clock at the end of each
@@ -34,7 +35,7 @@ class Match(Part):
     def load(self, group: Session, members: Span[int]) -> None:
         for lane in range(len(members)):
             session = self.sessions[members[lane]]
-            session.lane = lane
+            session.lane, session.to_partner = lane, 0
             copy_record(session, lane_of(group, lane))
 
     def store(self, group: Session, members: Span[int]) -> None:
@@ -53,6 +54,8 @@ class Match(Part):
     def play(self, group: Session, count: int, steps: int) -> int:
         """Step sessions together, until one has had its episodes. Return the steps of each."""
         self.call_seats(group, count, Duty.BEGIN.value + Duty.ACT.value)
+        if self.in_halves and count > 8:
+            return self.play_in_halves(group, count, steps)
         for step in range(1, steps):
             some_over = self.step(group, count)
             if self.overlaps and not some_over:
@@ -66,6 +69,23 @@ class Match(Part):
         self.step(group, count)
         self.call_seats(group, count, Duty.LEARN.value + Duty.CHECK.value)
         self.end_episodes(group, count)
+        return steps
+
+    def play_in_halves(self, group: Session, count: int, steps: int) -> int:
+        """The rest of `play`, for a repeated game whose tables outgrow the cache.
+
+        The halves of the group take turns, and the seats load one's rows as they work on the other.
+        """
+        half = whole_vectors(count >> 1)
+        for lane in range(count):
+            partner = min(lane + half, count - 1) if lane < half else lane - half
+            lane_of(group, lane).to_partner = partner - lane
+        self.dynamics.step_repeated(group, count)
+        for _ in range(1, steps):
+            for first, size in (0, half), (half, count - half):
+                self.call_seats(lane_of(group, first), size, Duty.LEARN.value + Duty.ACT.value)
+                self.dynamics.step_repeated(lane_of(group, first), size)
+        self.call_seats(group, count, Duty.LEARN.value + Duty.CHECK.value)
         return steps
 
     def step(self, group: Session, count: int) -> bool:

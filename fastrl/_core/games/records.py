@@ -44,6 +44,7 @@ SESSION = np.dtype(
         ("index", np.int64),
         ("worker", np.int64),
         ("lane", np.int64),  # of the worker's `GROUP`
+        ("to_partner", np.int64),  # lanes to a session in the group's other half, or 0
         ("worker_slot", np.int64),
         ("fault", np.int64),
         ("faulty_player", np.int64),
@@ -51,7 +52,7 @@ SESSION = np.dtype(
         ("over", np.bool_),  # the last step ended the episode
         ("finished", np.bool_),
         ("converged", np.bool_),
-        ("padding", "S12"),  # to whole cache lines, which threads then never share
+        ("padding", "S4"),  # to whole cache lines, which threads then never share
     ],
     align=True,
 )
@@ -109,6 +110,7 @@ class Session(RandomStream, Protocol):
     index: int
     worker: int
     lane: int
+    to_partner: int
     worker_slot: int
     fault: int
     faulty_player: int
