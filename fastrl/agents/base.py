@@ -20,6 +20,7 @@ from fastrl._core.random import seed_streams
 from fastrl.agents import logs, saving
 from fastrl.agents.allowed import LARGEST_SEED
 from fastrl.agents.history import History
+from fastrl.agents.members import member
 from fastrl.agents.memory import AgentMemory
 from fastrl.backends import select
 from fastrl.backends.env_pool import EnvPool
@@ -279,6 +280,18 @@ class Agent(AgentMemory):
             TypeError: If the class extends none of fastrl's algorithms; pickle such an agent.
         """
         saving.save(self, path)
+
+    def __getitem__(self, index: int) -> Self:
+        """Return a lone copy of one agent of a population, which goes on as that agent would.
+
+        Args:
+            index: Its place in the population. A negative one counts from the end.
+
+        Raises:
+            TypeError: If this is a lone agent, or `index` is not an integer.
+            IndexError: If the population has no such agent.
+        """
+        return member(self, index)
 
     def __reduce__(self) -> Any:
         state: Any = self.__getstate__()  # a subclass's own, with its slots if it has any

@@ -1,6 +1,7 @@
 """An agent as a header and arrays, for files and for pickling. See docs/file-format.md."""
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ LARGEST_UNDO = 2**28  # bytes
 CLASSES: dict[str, Any] = {}  # the only ones that a file can name
 
 # The fields of an agent's state that are saved, and their names in the file format.
-_SAVED_FIELDS = {
+SAVED_FIELDS = {
     field: f"mind_{field}"
     for field in (
         *("rng_a", "rng_b", "rng_c", "rng_counter", "steps", "episodes", "alpha", "exploration"),
@@ -84,7 +85,7 @@ def snapshot(agent: "Agent") -> tuple[dict[str, Any], dict[str, Any]]:
 
 def rows(agent: "Agent") -> dict[str, Any]:
     """Return the arrays whose first axis runs over the agents, or over their tables."""
-    fields = {key: agent._agent_states[field] for field, key in _SAVED_FIELDS.items()}
+    fields = {key: agent._agent_states[field] for field, key in SAVED_FIELDS.items()}
     return fields | agent._saved_memory()
 
 
@@ -95,13 +96,20 @@ def restore(cls: Any, header: dict[str, Any], arrays: dict[str, Any]) -> "Agent"
         options.setdefault("table", "dense")
     if header["shared_table"]:
         options["q"] = np.array(arrays["q"][0, 0])
+    most_bytes = 2 * sum(array.nbytes for array in arrays.values())
+    agent = blank(cls, decode(header["spaces"], arrays), options, most_bytes)
+    fill(agent, arrays)
+    return agent
+
+
+def blank(cls: Any, spaces: Any, options: dict[str, Any], most_bytes: float = math.inf) -> "Agent":
+    """Return a new agent of a class, to be filled."""
     agent = cls.__new__(cls)
-    agent._byte_limit = 2 * sum(array.nbytes for array in arrays.values())
+    agent._byte_limit = most_bytes
     # A user's subclass may take other arguments, so call the nearest constructor of fastrl's.
     ours = next((base for base in cls.__mro__ if base in CLASSES.values()), cls)
     options = getattr(ours, "_released_defaults", {}) | options  # for options newer than the file
-    ours.__init__(agent, *decode(header["spaces"], arrays), **options)
-    fill(agent, arrays)
+    ours.__init__(agent, *spaces, **options)
     return agent
 
 
@@ -112,7 +120,7 @@ def fill(agent: "Agent", arrays: dict[str, Any]) -> None:
         _fill(name, target, arrays[name], block.bounds if block else None)
     bounds = {"steps": (0, 2**62), "episodes": (0, 2**62), "n_pending": (0, 2**62)}
     bounds |= agent._field_bounds()
-    for field, key in _SAVED_FIELDS.items():
+    for field, key in SAVED_FIELDS.items():
         _fill(field, agent._agent_states[field], arrays[key], bounds.get(field))
     agent._take_extra_arrays(arrays)
 
