@@ -48,28 +48,6 @@ def inside_njit():
         )
 
 
-def pricing_game():
-    """Runs differ in length, so the times are for a million periods."""
-
-    from examples import pricing
-
-    def ours():
-        firms = pricing.new_firms(1)
-        return pricing.compete(firms.handle, firms.q, 0, 1, 0)[1]
-
-    def rival():
-        q = np.tile(pricing.INITIAL_Q, (2, pricing.N_PRICES**2, 1))
-        constants = pricing.ALPHA, pricing.GAMMA, pricing.BETA, pricing.STABLE_PERIODS
-        return numba_embedded.compete(q, pricing.PROFITS, *constants)
-
-    def pace(game):
-        periods = []
-        game()
-        return 1e6 * seconds(lambda: periods.extend(game() for _ in range(3)), 1) / sum(periods)
-
-    yield "the pricing game", pace(ours), pace(rival)
-
-
 def simulators():
     rng = np.random.default_rng(0)
     for name, step in ("queue", embedded.step_queue), ("corridor", embedded.step_corridor):
@@ -80,5 +58,5 @@ def simulators():
 
 
 def compare():
-    for part in from_python, inside_njit, pricing_game, simulators:
+    for part in from_python, inside_njit, simulators:
         yield from part()

@@ -47,30 +47,6 @@ def walk(q, next_state, reward, terminated, steps, rng):
         state = after
 
 
-@njit
-def compete(q, profits, alpha, gamma, beta, stable_periods):
-    """The pricing game for two firms. Return the periods that it took."""
-    n_prices, state, periods, stable = len(profits), 0, 0, 0
-    policies, prices = np.full((2, n_prices**2), q[0, 0].argmax()), np.zeros(2, np.int64)
-    while stable < stable_periods:
-        epsilon = np.exp(-beta * periods)
-        for firm in range(2):
-            if np.random.random() < epsilon:
-                prices[firm] = np.random.randint(n_prices)
-            else:
-                prices[firm] = q[firm, state].argmax()
-        after = prices[0] * n_prices + prices[1]
-        stable += 1
-        for firm in range(2):
-            target = profits[prices[firm], prices[1 - firm]] + gamma * q[firm, after].max()
-            q[firm, state, prices[firm]] += alpha * (target - q[firm, state, prices[firm]])
-            best = q[firm, state].argmax()
-            if best != policies[firm, state]:
-                policies[firm, state], stable = best, 0
-        state, periods = after, periods + 1
-    return periods
-
-
 def fused_with(reset, step):
     """Return the loop of `numba_loop`, compiled together with a simulator."""
 
