@@ -21,8 +21,8 @@ def example(monkeypatch, pyplot):
     return lambda name, *arguments: importlib.import_module(name).main(*arguments)
 
 
-def test_pricing_reproduces_the_papers_profit_gain(example):
-    assert example("pricing", 36).mean() == pytest.approx(0.849, abs=3 * 0.112 / 6)
+def test_hawks_and_doves_reach_the_equilibrium(example):
+    assert example("hawks_and_doves") == pytest.approx(0.25, abs=0.02)
 
 
 def test_inventory_finds_the_optimal_orders(example):
@@ -81,6 +81,48 @@ def test_dyna_maze(example):
 def test_mountain_car(example):
     slow, medium, fast = example("mountain_car", 8).values()
     assert 100 < fast < medium < slow < 150
+
+
+def test_collusion_reproduces_the_papers_table(example):
+    found = example("collusion", 64)
+    assert found["profit gain"] == pytest.approx(0.849, abs=3 * 0.112 / 8)
+    shares = {"constant prices": 0.643, "cycles of two": 0.238, "no single deviation pays": 0.505}
+    for name, share in shares.items():
+        assert found[name] == pytest.approx(share, abs=3 * np.sqrt(share * (1 - share)) / 8)
+
+
+def test_a_price_cut_is_punished_and_then_forgiven(example):
+    found = example("punishment", 16)
+    assert max(found["the cut"], found["the rival's answer"]) < found["usual price"] - 0.1
+    assert found["price after 10 periods"] == pytest.approx(found["usual price"], abs=0.04)
+    assert found["cuts that do not pay"] > 0.75
+
+
+def test_collusion_map(example):
+    least, greatest = example("collusion_map", 8, (0.1, 0.2), (1e-5, 2e-5)).values()
+    assert 0.6 < least < greatest < 0.95
+
+
+def test_alternating_prices(example):
+    found = example("alternating_prices", 20)
+    assert 0.09 < found["profit, 7 prices"] <= 0.125
+    assert found["constant prices, 25 prices"] < 0.25 < found["constant prices, 7 prices"]
+
+
+def test_auctions(example):
+    first, second, informed = example("auctions", 16).values()
+    assert first < 0.4 < 0.85 < min(second, informed)
+
+
+def test_prisoners_dilemma(example):
+    found = example("prisoners_dilemma", 10)
+    assert [found[f"against tit for tat, γ = {gamma}"] for gamma in (0.1, 0.5, 0.9)] == [0, 0.5, 1]
+
+
+def test_tic_tac_toe_never_loses(example):
+    found = example("tic_tac_toe", 500_000, 5000)
+    assert [value for name, value in found.items() if "won" not in name] == [0] * 6
+    assert found["noughts won, against random play"] > 0.85
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
