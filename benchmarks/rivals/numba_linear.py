@@ -188,3 +188,42 @@ def sweep(model, features, policy, behaviour, alphas, lams, gamma, seeds, steps)
     weights = np.zeros((len(alphas), seeds, features.shape[1]))
     _sweep(weights, features, *tables(policy, behaviour), *model[:5], steps, alphas, lams, gamma)
     return weights
+
+
+@njit(fastmath=True)
+def true_online_sarsa(weights, features, model, steps, alpha, lam, gamma, epsilon):
+    """`weights` are `[action, feature]`."""
+    cumulative, next_state, rewards, terminated, starts = model
+    n_actions, size = weights.shape
+    trace, old_value = np.zeros((n_actions, size)), 0.0
+    state, action = starts[np.random.randint(len(starts))], np.random.randint(n_actions)
+    for _ in range(steps):
+        draw, k = np.random.random(), 0
+        while draw >= cumulative[state, action, k]:
+            k += 1
+        after, done = next_state[state, action, k], terminated[state, action, k]
+        if done:
+            after = starts[np.random.randint(len(starts))]
+        explored = np.random.randint(n_actions) if np.random.random() < epsilon else -1
+        following, next_value = explored, -np.inf
+        for other in range(n_actions):
+            total = 0.0
+            for i in range(size):
+                total += weights[other, i] * features[after, i]
+            if other == explored or (explored < 0 and (other == 0 or total > next_value)):
+                following, next_value = other, total
+        value = traced = 0.0
+        for i in range(size):
+            value += weights[action, i] * features[state, i]
+            traced += trace[action, i] * features[state, i]
+        error = rewards[state, action, k] + (0.0 if done else gamma * next_value) - value
+        for other in range(n_actions):
+            mark = (1 - alpha * gamma * lam * traced) * (other == action)
+            drift = alpha * (value - old_value) * (other == action)
+            for i in range(size):
+                trace[other, i] = gamma * lam * trace[other, i] + mark * features[state, i]
+                weights[other, i] += alpha * (error + value - old_value) * trace[other, i]
+                weights[other, i] -= drift * features[state, i]
+        state, action, old_value = after, following, next_value
+        if done:
+            trace[:], old_value = 0.0, 0.0

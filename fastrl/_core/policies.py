@@ -89,6 +89,9 @@ class UpperBound(Policy):
     """
 
     counts: Span[float]  # laid out as the tables are
+    bonuses: Span[
+        float
+    ]  # likewise, √(ln t / n) as of the last count. A choice need not wait for it.
     scratch: Scratch
 
     def choose(self, agent: AgentState, table: Table, state: int, mask: Mask) -> int:
@@ -106,17 +109,24 @@ class UpperBound(Policy):
         return total / count
 
     def count(self, agent: AgentState, state: int, action: int) -> None:
-        self.counts[agent.table + state * self.scratch.n_actions + action] += 1.0
+        size, time = self.scratch.n_actions, 1.0
+        counts = window(self.counts, agent.table + state * size, size)
+        bonuses = window(self.bonuses, agent.table + state * size, size)
+        counts[action] += 1.0
+        for each in range(size):
+            time += counts[each]
+        log = math.log(time)
+        for each in range(size):
+            bonuses[each] = math.sqrt(log / counts[each])
 
     def bounds(self, agent: AgentState, row: Span[float], state: int) -> Span[float]:
-        counts, time = window(self.counts, agent.table + state * len(row), len(row)), 1.0
-        for action in range(len(row)):
-            time += counts[action]
+        """In a new state all bonuses are 0, and after that those of untried actions are inf."""
+        bonuses = window(self.bonuses, agent.table + state * len(row), len(row))
         weight = self.schedule.value(agent, agent.exploration, state, 0)
-        bounds, log = self.scratch.row(agent), math.log(time)
+        bounds, is_new = self.scratch.row(agent), bonuses[0] == 0.0
+        weight = weight if weight > 0.0 else 1e-300  # as 0 × inf is NaN
         for action in range(len(row)):
-            bound = row[action] + mul_no_fma(weight, math.sqrt(log / counts[action]))
-            bounds[action] = bound if counts[action] else math.inf
+            bounds[action] = 0.0 if is_new else row[action] + mul_no_fma(weight, bonuses[action])
         return bounds
 
 

@@ -327,8 +327,8 @@ class Agent(AgentMemory):
         """Return the greedy policy, for the env of a plan."""
         return self._greedy()
 
-    def _replayer(self, action: Any) -> tuple[Learner, bool]:
-        """Return the learner for a log, and whether it reads the next row's `action`."""
+    def _replayer(self) -> tuple[Learner, bool]:
+        """Return the learner for a log, and whether it reads the next row's action."""
         return self._learner(Placement()), False
 
     def _far_table(self) -> Any:

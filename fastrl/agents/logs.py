@@ -21,12 +21,12 @@ _NO_VECTORS = np.zeros(0)
 
 def learn(agent: "Agent", columns: dict[str, Any]) -> None:
     """Replay checked columns, in chunks short enough for Ctrl-C."""
-    space, action, size = agent._observations, np.zeros(1, np.int64), len(columns["actions"])
+    space, size = agent._observations, len(columns["actions"])
     width = space.n_inputs if space.as_vector else 0
 
     def parts() -> tuple[Any, Log]:
-        learner, ahead = agent._replayer(action)
-        own = {"action": action, "looks_ahead": ahead, "far_table": agent._far_table()}
+        (learner, ahead), table = agent._replayer(), agent._far_table()
+        own = {"looks_ahead": ahead, "table": table, "far": table.size > 0}
         return agent._handle(learner, agent._agent_states), Log(**columns, width=width, **own)
 
     (handle, log), pace = parts(), Pace(2**16 if agent._light else 64)

@@ -82,8 +82,9 @@ def test_a_subclass_keeps_the_signature_of_its_own_constructor():
 @pytest.mark.parametrize(("cls", "name"), EVERY_OPTION)
 def test_every_option_is_in_the_signature_and_is_checked(cls, name):
     assert inspect.signature(cls).parameters[name].default is options_of(cls)[name].default
+    needed = {"policy": [[0.25] * 4]} if "policy" in options_of(cls) else {}
     with pytest.raises((TypeError, ValueError), match=rf"\b{name}\b"):
-        cls(48, 4, **{name: "nonsense"})
+        cls(48, 4, **needed | {name: "nonsense"})
 
 
 @given(st.integers(-3, 2**60) | st.floats() | st.floats(0, 9), st.booleans())

@@ -3,29 +3,29 @@
 from fastrl._core.agent_state import AgentState
 from fastrl._core.entry.handle import Handle
 from fastrl._core.jit.compiler import kernel
-from fastrl._core.jit.intrinsics import select, unlikely
+from fastrl._core.jit.intrinsics import unlikely
 from fastrl._core.jit.parts import Const, Part
 from fastrl._core.jit.spans import Mask, Span, address_of, on_stack, prefetch, prefetch_all, window
 from fastrl._core.policies import Policy
 from fastrl._core.values.tables import Table
 
-_AHEAD = 12  # transitions whose rows are being loaded
-
 
 class Logged(Policy):
-    """Takes the log's action where there is one, so that SARSA bootstraps from that."""
+    """Takes the log's action where there is one, so that SARSA bootstraps from that.
+
+    The action, or -1, is in `agent.summary`, which only the fused loop otherwise uses.
+    """
 
     own: Policy
-    action: Span[int]  # [1], or -1
     looks_ahead: Const  # or else the choice is about to be overwritten
 
     def choose(self, agent: AgentState, table: Table, state: int, mask: Mask) -> int:
         if not self.looks_ahead:
             return 0
-        if self.action[0] < 0:
+        if unlikely(agent.summary < 0):
             return self.own.choose(agent, table, state, mask)
         table.row(agent, state)  # for `value_in_last_row`
-        return self.action[0]
+        return agent.summary
 
     def expectation(self, agent: AgentState, table: Table, state: int, mask: Mask) -> float:
         return self.own.expectation(agent, table, state, mask)
@@ -41,15 +41,25 @@ class Log(Part):
     next_states: Span[int]
     vectors: Span[float]
     next_vectors: Span[float]
-    width: int
+    width: Const
     actions: Span[int]
     rewards: Span[float]
     terminated: Span[bool]
     truncated: Span[bool]
     next_masks: Mask  # [transition, action], or None
-    action: Span[int]  # that of `Logged`
     looks_ahead: Const  # the learner chooses the next action as it learns
-    far_table: Span[float]  # if its rows are the observations, and it is too large for the cache
+    far: Const  # the observations are the rows of `table`, which is too large for the cache
+    table: Span[float]
+
+    def prefetch(self, agent: AgentState, index: int, n_actions: int) -> None:
+        """Start loading what a later transition will read: about 4 KB ahead, or 24 cells."""
+        distance = 24 if self.looks_ahead else min(16, 2 + 256 // n_actions)
+        later = min(index + distance, len(self.actions) - 1)
+        prefetch(self.table, agent.table + self.states[later] * n_actions + self.actions[later])
+        if not self.looks_ahead:
+            prefetch_all(
+                self.table, agent.table + self.next_states[later] * n_actions, n_actions, 8
+            )
 
     def goes_on(self, index: int) -> bool:
         """Say whether the next transition starts where this one ends."""
@@ -68,24 +78,18 @@ def replay(handle: Handle, log: Log, agent_index: int, first: int, stop: int) ->
     own[0] = handle.agent_states[agent_index]
     agent, learner, n_actions, index = own[0], handle.learner, handle.n_actions, first
     while index < stop and not unlikely((agent.fault != 0) | (learner.room(agent) < 1)):
-        if len(log.far_table) and index + _AHEAD < len(log.actions):
-            cell = log.states[index + _AHEAD] * n_actions + log.actions[index + _AHEAD]
-            prefetch(log.far_table, agent.table + cell)
-            row = agent.table + log.next_states[index + _AHEAD] * n_actions
-            prefetch_all(log.far_table, row, n_actions, 8)
+        if log.far:
+            log.prefetch(agent, index, n_actions)
         offset = 8 * index * log.width
         observation = handle.observations.read(log.states[index], address_of(log.vectors) + offset)
-        action = log.actions[index]
-        if log.looks_ahead:
-            log.action[0] = action
+        agent.summary = action = log.actions[index]
         learner.act(agent, learner.encode(agent, observation), None)
         agent.action = action
         if unlikely((agent.fault != 0) | (learner.room(agent) < 1)):
             break
 
         if log.looks_ahead:
-            following = log.actions[min(index + 1, len(log.actions) - 1)]
-            log.action[0] = select(log.goes_on(index), following, -1)
+            agent.summary = log.actions[index + 1] if log.goes_on(index) else -1
         address, terminated = address_of(log.next_vectors) + offset, log.terminated[index]
         state = learner.encode(agent, handle.observations.read(log.next_states[index], address))
         mask = window(log.next_masks, index * n_actions, n_actions)

@@ -19,6 +19,7 @@ from fastrl._core.learner import Learner
 from fastrl._core.tabular import greedy, one_step
 from fastrl._core.tabular.prefetch import Prefetcher
 from fastrl._core.values.sparse import SECOND_LAYER
+from fastrl._core.values import tables
 from fastrl.agents import schedules
 from fastrl.agents.allowed import FloatType, OneOf
 from fastrl.agents.base import Agent
@@ -317,6 +318,7 @@ class TabularAgent(Agent):
                 blocks["forbidden"] = Block((self._n_tables, *shape), np.bool_)
             if self._exploration == "ucb":
                 blocks["ucb_counts"] = Block(table.shape, np.float64, (0, 2**53))
+                blocks["ucb_bonuses"] = Block(table.shape, np.float64, (0, np.inf))
             for name in self._schedules():
                 blocks |= self._visit_blocks(name, options[name])
             return blocks | self._own_blocks() | self._lane_blocks(self._count)
@@ -418,14 +420,17 @@ class TabularAgent(Agent):
         scratch = self._storage.scratch()
         if self._exploration == "temperature":
             return policies.Softmax(schedule=schedule, scratch=scratch)
-        counts = self._memory["ucb_counts"]
-        return policies.UpperBound(schedule=schedule, counts=counts, scratch=scratch)
+        arrays = {name: self._memory[f"ucb_{name}"] for name in ("counts", "bonuses")}
+        return policies.UpperBound(schedule=schedule, scratch=scratch, **arrays)
 
-    def _replayer(self, action: Any) -> tuple[Learner, bool]:
+    def _replayer(self) -> tuple[Learner, bool]:
         learner: Any = self._learner(Placement())
         own, ahead = learner.policy, isinstance(learner, one_step.Sarsa)
-        policy = Logged(schedule=own.schedule, own=own, action=action, looks_ahead=ahead)
-        return dataclasses.replace(learner, policy=policy), ahead
+        policy = Logged(schedule=own.schedule, own=own, looks_ahead=ahead)
+        table = learner.table
+        if type(table) is tables.Plain:  # the log shows much earlier what to load
+            table = dataclasses.replace(table, far=False)
+        return dataclasses.replace(learner, policy=policy, table=table), ahead
 
     def _far_table(self) -> Any:
         q = self._memory["q"]

@@ -24,7 +24,7 @@ class DifferentialAgent(LinearAgent):
     """The base of the agents whose values are relative to the average reward R̄."""
 
     eta: Option[ArrayLike] = Option(
-        default=0.1, allowed=Range(0), doc="The step size of R̄, as a multiple of α."
+        default=0.02, allowed=Range(0), doc="The step size of R̄, as a multiple of α."
     )
     gamma = LinearAgent.gamma.replace(
         default=1.0, allowed=_Undiscounted(1, 1), doc="Nothing is discounted, so it must be 1."
