@@ -309,3 +309,10 @@ def test_a_sweep_gives_the_dense_results_and_agents(tmp_path):
 def test_what_a_sparse_table_cannot_do_is_refused(misuse, message):
     with pytest.raises((TypeError, ValueError), match=message):
         misuse()
+
+
+def test_a_one_hot_space_is_sparse_even_where_a_dense_table_would_fit():
+    one_hot = gym.spaces.Box(0, 1, (22,), int)
+    assert fastrl.QLearning(one_hot, 2).table == "sparse"
+    assert fastrl.QLearning(one_hot, 2, table="dense").q.shape == (2**22, 2)
+    assert fastrl.QLearning(2**22, 2).table == "dense"

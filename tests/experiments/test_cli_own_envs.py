@@ -79,7 +79,7 @@ def test_a_sweep_takes_a_compiled_env(capsys):
     assert [line[:3] for line in output.splitlines()[1:3]] == ["0.1", "0.5"]
 
 
-@pytest.mark.parametrize("population", [""])
+@pytest.mark.parametrize("population", ["", "--set n_agents=2"])
 def test_watching_shows_each_step(capsys, population):
     run(capsys, f"train corridor.py:Corridor --steps 2000 --save agent.npz {population}")
     lines = run(capsys, "watch agent.npz corridor.py:Corridor --episodes 2").splitlines()

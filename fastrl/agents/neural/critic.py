@@ -112,6 +112,10 @@ class SarsaCritic(NeuralAgent):
         """
         return self._calls.predict(states)
 
+    def action_values(self, observation: Any) -> NDArray[np.float64]:
+        """Return the value of each action, as `predict` does."""
+        return self.predict(observation)
+
     def update(
         self,
         states: ArrayLike,

@@ -39,6 +39,8 @@ from fastrl.spaces.keyed import KeyedSpace
 from fastrl.spaces.packing import Packing
 from fastrl.spaces.space import Space
 
+# A table beyond both, as for a one-hot space, would be nearly all empty.
+_MANY_ROWS, _MANY_DIMENSIONS = 2**20, 12
 _FEW_ROWS = 2**16  # if a table of so few is too large, it is for its agents or actions
 
 
@@ -111,8 +113,8 @@ class TabularAgent(Agent):
         default="auto",
         allowed=OneOf("auto", "dense", "sparse"),
         doc="A dense table has a row for every state, and a sparse one for each state that it has "
-        "met. Both learn the same values. The default is dense if that fits in memory, and the "
-        "attribute shows which it is.",
+        "met. Both learn the same values. The default is dense if that fits in memory, unless "
+        "it has over 2²⁰ rows for 12 or more dimensions. The attribute shows which it is.",
     )
 
     # What an algorithm may set, besides options of its own. Only `_rule` is required.
@@ -273,12 +275,15 @@ class TabularAgent(Agent):
             raise ValueError(obstacle)
         numbered = not obstacle if binning else not space.as_vector and space.is_pure
         if numbered and options["table"] != "sparse":
-            try:
-                return self._build_table("dense", binning.n_rows if binning else space.size)
-            except MemoryError:
-                asked = options["table"] == "dense" or q is not None
-                if asked or self._n_rows <= _FEW_ROWS or values.by_state(options["initial_q"]):
-                    raise
+            n_rows = binning.n_rows if binning else space.size
+            asked = options["table"] == "dense" or q is not None
+            asked = asked or values.by_state(options["initial_q"])
+            if asked or n_rows <= _MANY_ROWS or space.n_inputs < _MANY_DIMENSIONS:
+                try:
+                    return self._build_table("dense", n_rows)
+                except MemoryError:
+                    if asked or n_rows <= _FEW_ROWS:
+                        raise
         self._packing = Packing(space, binning)
         self._build_table("sparse", self._capacity_for(0))
 
