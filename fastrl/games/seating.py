@@ -16,7 +16,7 @@ from fastrl._core.games.streams import Streams, part_streams
 from fastrl._core.jit.calls import routine
 from fastrl._core.observations import Indices
 from fastrl._core.random import restart, split_mix
-from fastrl._core.tabular import double, one_step, traces
+from fastrl._core.tabular import double, monte_carlo, one_step, traces
 from fastrl._core.values.max_cache import MaxCache
 from fastrl.agents.base import Agent
 from fastrl.agents.schedules import counts_type, rule_for
@@ -24,6 +24,7 @@ from fastrl.agents.tabular.base import TabularAgent
 from fastrl.agents.tabular.masks import RememberedMasks
 from fastrl.backends.job import Placement
 from fastrl.games.lineup import FixedPolicy, Lineup, flags_for_each
+from fastrl.spaces.features import Bins
 
 # These rules are done with a transition's discount by the time that they meet the next.
 _ANY_DISCOUNTS = (
@@ -33,6 +34,7 @@ _ANY_DISCOUNTS = (
     double.DoubleQLearning,
     traces.SarsaLambda,
     traces.QLambda,
+    monte_carlo.MonteCarlo,
 )
 # These only read the next state's values, and then write one value.
 _ONE_UPDATE = one_step.QLearning, one_step.ExpectedSarsa
@@ -85,7 +87,7 @@ class Roles:
                     f"counterfactual updates are for QLearning and ExpectedSarsa, but "
                     f"{self.label(seat)}; give counterfactual= a flag for each player"
                 )
-            if watched and (not isinstance(agent, TabularAgent) or agent._tiling):
+            if watched and not _has_rows(agent):
                 raise TypeError(
                     f"until_stable needs a table with a row for each state, but {self.label(seat)} "
                     "without one"
@@ -106,13 +108,16 @@ class Roles:
         return f"players[{self.lineup.names[seat]!r}] is a {kind}"
 
     def needs_even_turns(self, seat: int) -> bool:
-        rule = getattr(self.lineup.players[seat], "_rule", None)
-        return self.learns[seat] and rule not in _ANY_DISCOUNTS
+        agent = self.lineup.players[seat]
+        is_linear = getattr(agent, "_map", None) is not None
+        return self.learns[seat] and (
+            is_linear or getattr(agent, "_rule", None) not in _ANY_DISCOUNTS
+        )
 
     def uneven_turns(self, seat: int) -> ValueError:
         return ValueError(
             f"{self.label(seat)}, which keeps transitions under one discount, but the steps "
-            "between its moves vary in this game; use gamma=1, or a learner with one-step updates "
+            "between its moves vary in this game; use gamma=1, or a table with one-step updates "
             "or traces"
         )
 
@@ -220,6 +225,11 @@ def seat_all(roles: Roles, stage: Stage, outlooks: list[Outlook]) -> list[seats.
 def routine_of(seat: seats.Seat) -> int:
     """Compile a seat's routine, or load it, and return its address."""
     return routine(seats.serve, seat._numba_type_, from_dtype(GROUP), int64, int64)
+
+
+def _has_rows(agent: Agent) -> bool:
+    """Say whether an agent has a row of values for each state."""
+    return isinstance(agent, TabularAgent) and isinstance(agent.features, Bins | None)
 
 
 def _counts_episodes(player: Any, record: str) -> int:

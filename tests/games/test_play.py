@@ -8,7 +8,7 @@ import pytest
 from arena import OPTIONS, learners, payoffs, random_arrays, repeated_by_hand
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import interrupted, state_of
+from support import TABULAR, interrupted, state_of
 
 import fastrl
 from fastrl import Game, play
@@ -16,11 +16,8 @@ from fastrl.games import matches
 
 TABLE = payoffs(3, 3)
 GAME = Game.repeated(TABLE)
-MIXES = [
-    [fastrl.QLearning, fastrl.ExpectedSarsa],
-    [fastrl.Sarsa, fastrl.DoubleQLearning],
-    [fastrl.QLambda, fastrl.DynaQ],
-]
+# Each algorithm that keeps a table meets the next.
+MIXES = [list(pair) for pair in zip(TABULAR[::2], [*TABULAR[1::2], TABULAR[0]], strict=False)]
 
 
 def assert_same(agents, others):
@@ -32,9 +29,11 @@ def assert_same(agents, others):
 @pytest.mark.bounds
 @pytest.mark.parametrize("classes", MIXES)
 def test_a_loop_over_act_and_observe_leaves_the_same_tables(classes):
-    ours, theirs = learners(GAME, classes), learners(GAME, classes)
+    ours, theirs = (learners(GAME, classes, gamma=1, alpha=0.05) for _ in range(2))
     result = play(GAME, ours, 600, start=4, points=3)
     earned, state = repeated_by_hand(TABLE, theirs, 4, 600)
+    for agent in theirs:
+        agent._entries.interrupt(0)  # as the end of a run settles the updates that wait
     assert_same(ours, theirs)
     assert (result.state, result.steps, result.converged) == ([state], [600], [False])
     np.testing.assert_allclose(result.rewards[0], earned.reshape(3, 200, 2).mean(axis=1).T)
@@ -72,6 +71,7 @@ def test_each_session_stops_when_a_plain_loop_does(sizes, memory, sessions, stab
         (fastrl.ExpectedSarsa, {"n_agents": 8, "dtype": "float32", "alpha": None}),
         (fastrl.DoubleQLearning, {"n_agents": 1}),
         (fastrl.QLearning, {"n_agents": 1, "epsilon": None, "temperature": 0.3}),
+        (fastrl.QLearning, {"n_agents": 8, "epsilon": None, "ucb": 0.5}),
     ],
 )
 def test_other_tables_and_policies_stop_when_a_plain_loop_does(cls, options):
@@ -344,6 +344,18 @@ def test_a_player_that_does_not_learn_is_greedy_and_unchanged():
     assert_same([rival], agents[:1])
 
 
+def test_an_agent_with_features_plays_as_in_a_plain_loop():
+    features = np.random.default_rng(0).random((9, 4)) / 2
+    ours, theirs = (learners(GAME, features=features) for _ in range(2))
+    result = play(GAME, ours, 300, start=0)
+    repeated_by_hand(TABLE, theirs, 0, 300)
+    assert_same(ours, theirs)
+    fixed = play(GAME, [agent.policy for agent in ours], 1, start=result.state)
+    np.testing.assert_allclose(result.long_run().rewards, fixed.long_run().rewards)
+    with pytest.raises(TypeError, match="until_stable needs a table"):
+        play(GAME, ours, 10, until_stable=5)
+
+
 def test_a_network_plays_too():
     game = Game.repeated([[[0, 0], [0, 0]], [[1, 0], [1, 0]]])
     agent = fastrl.DQN.for_env(game.player(0), gamma=0.5, seed=0)
@@ -396,6 +408,7 @@ MASKED = Game.from_arrays(*random_arrays(0, 9), action_mask=np.tile([0, 1, 1], (
         ({"rival": fastrl.QLearning(8, 3, n_agents=8)}, ValueError, "for_env"),
         ({"rival": fastrl.QLearning(9, 3, n_agents=8, q=np.zeros((9, 3)))}, ValueError, "shared"),
         ({"rival": fastrl.Sarsa(9, 3, n_agents=8), "counterfactual": True}, TypeError, "Sarsa;"),
+        ({"rival": fastrl.QLearning(9, 3, n_agents=8, table="sparse")}, ValueError, '"dense"'),
         ({"rival": np.zeros(8, int)}, ValueError, r"players\[1\] must be actions"),
         ({"rival": np.full(9, 3)}, ValueError, "from 0 to 2"),
         ({"rival": np.ones((9, 3))}, ValueError, "the sum of"),

@@ -214,6 +214,7 @@ class CounterfactualSeat(GeneralSeat):
         targets = window(
             self.targets, session.worker_slot * self.targets_stride, 2 * self.n_actions
         )
+        learner.policy.count(agent, row, agent.action)
         for action in range(self.n_actions):
             if is_legal(mask, action):
                 joint, next_value = others + stride * action, 0.0

@@ -160,6 +160,9 @@ class Neural(ObservationBuffer):
         agent.n_pending = 0 if terminated | truncated else count
         self.inputs.update_moments(agent, count, before, reward, terminated | truncated)
         self.learn(agent, count)
+        self.count_step(agent, terminated, truncated)
+
+    def count_step(self, agent: AgentState, terminated: bool, truncated: bool) -> None:
         agent.steps += 1
         agent.episodes += terminated | truncated
         self.tick(agent, terminated | truncated)
