@@ -58,6 +58,11 @@ def learn_to_predict(
     return agents._learn_in_sweep(env, length, backend, threads)
 
 
+def released_defaults(cls: type[Agent]) -> dict[str, Any]:
+    """Return the options that give a neural agent the methods and defaults of fastrl 0.1.0."""
+    return getattr(cls, "_released_defaults", {})
+
+
 def cost_of(agent: Agent) -> Cost:
     """Return the memory of an agent, and whether its steps are quick."""
     return Cost(agent._nbytes, agent._light)

@@ -152,6 +152,8 @@ def sweep(
         arrays |= {"greedy": np.zeros(shape[:2]), "diverged": np.zeros(shape[:2], bool)}
         checkpoint = stack.enter_context(Checkpoint(path, identity, sample, arrays))
         old_defaults, declared = checkpoint.defaults, options_of(agent)
+        released = populations.released_defaults(agent) if old_defaults else {}
+        old_defaults = old_defaults | released
         options = {name: old_defaults[name] for name in old_defaults if name in declared} | options
 
         in_threads = backend == "cuda" and isinstance(executor, ThreadPoolExecutor)
@@ -180,7 +182,9 @@ def sweep(
                         report(count)
 
         if path is not None and (checkpoint.table is None or checkpoint.has_functions):
-            _require_same_env(checkpoint, run, plan, source, predicts)
+            # A network adds its terms in another order now, so its old runs do not repeat either.
+            checked = populations.plan_for(trial, sample, "python") if released else plan
+            _require_same_env(checkpoint, run, checked, source, predicts)
         finish(~(checkpoint.with_agents() if keep_agents else checkpoint.done))
         result = SweepResult._from_arrays(listed, length, checkpoint.arrays)
         if result._is_endless() and (unrated := result._unrated()).any():
@@ -218,8 +222,9 @@ def _require_same_env(
             if differing := format_1.difference(checkpoint.notes, plan._replace(env=env)):
                 checkpoint.refuse(f"env: {differing}")
         warnings.warn(
-            "the checkpoint is of format 1, whose runs on a Python env cannot be repeated, so not "
-            "every change to the env would show; delete the file if there has been any",
+            "the checkpoint is of format 1, whose runs on a Python env or of a network cannot be "
+            "repeated, so not every change to the env would show; delete the file if there has been "
+            "any",
             RuntimeWarning,
             stacklevel=3,
         )

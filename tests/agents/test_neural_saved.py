@@ -1,7 +1,9 @@
 """Neural agents that fastrl 0.1.0 saved keep the methods that they were built with."""
 
+import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -40,3 +42,23 @@ def test_a_saved_agent_goes_on_as_it_would_have(name, last_actions, values):
         np.testing.assert_allclose(
             agent.probabilities(3), [0.25017, 0.24908, 0.25966, 0.24109], atol=2e-5
         )
+
+
+def test_a_saved_sweep_goes_on_with_its_defaults(tmp_path):
+    path = shutil.copy(SAVED / "sweep-neural.checkpoint", tmp_path)
+    with np.load(path) as file:
+        returns = file["returns"]
+
+    def resumed(env, **options):
+        grid = {"gamma": [0.9, 0.99]}
+        return fastrl.sweep(
+            fastrl.ActorCritic, env, grid, seeds=1, steps=600, points=2, path=path, **options
+        )
+
+    with pytest.raises(ValueError, match="other env"):
+        resumed(gym.make("CartPole-v1", max_episode_steps=20))
+    with pytest.warns(RuntimeWarning, match="format 1"):
+        assert np.array_equal(resumed(gym.make("CartPole-v1")).returns[:, 0], returns)
+    with pytest.warns(RuntimeWarning, match="format 1"):
+        again = resumed(gym.make("CartPole-v1"), keep_agents=True)
+    assert np.array_equal(again.returns[:, 0], returns)

@@ -40,12 +40,12 @@ class ActorCritic(ControlAgent):
     """
 
     actor_learning_rate: Option[Rate] = Option(
-        default=Linear(7e-4, 5e-5, steps=500_000),
+        default=Linear(3.5e-4, 1e-4, steps=500_000),
         allowed=Scheduled(0, record="actor_alpha"),
         doc="The step size of the policy network.",
     )
     entropy: Option[Rate] = Option(
-        default=Exponential(4.0, 0.99998, floor=0.01),
+        default=Exponential(4.0, 0.99998, floor=0.02),
         allowed=Scheduled(0, record="exploration"),
         doc="The weight of the policy's entropy, which is its temperature, in units "
         "of the root-mean-square reward.",
