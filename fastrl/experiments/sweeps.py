@@ -223,8 +223,8 @@ def _require_same_env(
                 checkpoint.refuse(f"env: {differing}")
         warnings.warn(
             "the checkpoint is of format 1, whose runs on a Python env or of a network cannot be "
-            "repeated, so not every change to the env would show; delete the file if there has been "
-            "any",
+            "repeated, so not every change to the env would show; delete the file if there has "
+            "been any",
             RuntimeWarning,
             stacklevel=3,
         )
