@@ -15,7 +15,7 @@ STICKS = np.array(
 def main(episodes=100_000_000):
     env = gym.make("Blackjack-v1", sab=True)
     # The book starts episodes with every state and action. Here a falling ε explores instead.
-    epsilon = fastrl.Linear(0.5, 0, episodes=episodes / 2)
+    epsilon = fastrl.Linear(0.5, 0.02, episodes=episodes)
     alpha = fastrl.Visits(0.9)  # which lets the returns of early, poor play fade
     agent = fastrl.MonteCarlo.for_env(env, gamma=1, alpha=alpha, epsilon=epsilon, seed=0)
     agent.learn(env, episodes=episodes, points=1)

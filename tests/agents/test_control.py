@@ -248,3 +248,13 @@ def test_a_bad_log_or_action_is_named_and_changes_nothing():
         with pytest.raises(ValueError, match=r"action|reward"):
             agent.observe(1, reward, False, False, action=action)
     assert state_of(agent) == before
+
+
+def test_monte_carlo_with_upper_bounds_is_the_same_in_a_table_that_grows():
+    mdp = random_mdp(5000, 4, 3, 0, 0.001)
+    dense, grown = (
+        fastrl.MonteCarlo.for_env(mdp, ucb=1, table=kind, seed=0) for kind in ("dense", "sparse")
+    )
+    for agent in dense, grown:
+        agent.learn(mdp, 20_000)
+    assert_array_equal(grown.action_values(np.arange(5000)), dense.q)

@@ -376,3 +376,22 @@ def test_visit_shares_are_those_of_a_long_run(n_states, ending, limit):
         visits, now = visits + now, now @ onward
     expected = visits / visits.sum() if limit or ending else now
     assert_allclose(visit_shares(mdp, policy), expected, atol=1e-7)
+
+
+def test_a_recorded_env_gives_rows_or_vectors_to_agents_and_sweeps():
+    env = fastrl.compile(gym.wrappers.TransformReward(lake(), lambda reward: 2 * reward))
+    policy = np.full((16, 4), 0.25)
+    options = {"policy": policy, "features": np.eye(16), "gamma": 0.9}
+    grid = {"alpha": np.linspace(0.002, 0.005, 8)}
+    result = fastrl.sweep(fastrl.TD, env, grid, seeds=1, steps=300_000, keep_agents=True, **options)
+    agent = fastrl.TD.for_env(env, alpha=0.002, seed=0, **options)
+    assert agent.learn(env, 300_000).backend == "compiled"
+    assert_array_equal(result.agents[0][0].v, agent.v)
+    truth = 2 * fastrl.evaluate_policy(fastrl.MDP.from_env(lake()), policy, 0.9).v
+    assert_allclose(agent.v, truth, atol=0.1)
+
+    line = gym.spaces.Box(0, 16, (1,))
+    env = fastrl.compile(gym.wrappers.TransformObservation(lake(), lambda s: np.float32([s]), line))
+    agent = fastrl.TD.for_env(env, policy=policy[:1], features=fastrl.Bins(16), gamma=0.9, seed=0)
+    assert agent.learn(env, 300_000).backend == "compiled"
+    assert_allclose(agent.v, truth / 2, atol=0.1)
