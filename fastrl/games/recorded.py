@@ -26,12 +26,7 @@ class AllPlayers(gym.Env[Any, Any]):
         self.observation_space, self.action_space = gym.Space(), gym.spaces.Discrete(n_joint)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        turn, inner = self.stepper.reset(seed), self.stepper.env.unwrapped
-        # Some of PettingZoo's envs make a new canvas at each reset, even if they never draw.
-        has_canvas = type(getattr(inner, "screen", None)).__module__.startswith("pygame")
-        if has_canvas and getattr(inner, "render_mode", None) is None:
-            inner.screen = None
-        return self._shown(turn)
+        return self._shown(self.stepper.reset(seed))
 
     def step(self, action: int) -> Any:
         actions = {}

@@ -224,7 +224,13 @@ cdef class Codec:
             return self.write_items(objects.contents(value) if slots_of(kind) else ())
         if objects.holds_no_state(value):
             self.put(CONSTANT)
-            return self.put(self.constant(value))
+            if not objects.is_for_drawing(value):
+                return self.put(self.constant(value))
+            # A canvas that is made anew at each reset must not make a new state.
+            if (place := (self.current, kind)) not in self.by_value:
+                self.by_value[place] = len(self.constants)
+                self.constants.append(value)
+            return self.put(self.by_value[place])
         try:
             make, arguments, fill, parts = objects.recipe(value)
         except Exception as error:

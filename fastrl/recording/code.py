@@ -77,6 +77,12 @@ def _updated_name(loads: list[dis.Instruction], end: dis.Instruction) -> str | N
     return None
 
 
+def draws_from_a_module(code: CodeType) -> bool:
+    """Say whether code names `random` or `np.random`."""
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    return any(a.opname == "LOAD_GLOBAL" and "random" in (a.argval, b.argval) for a, b in pairs)
+
+
 def is_printing(frame: FrameType) -> bool:
     """Say whether a frame is at a statement that only calls `print` or a logger."""
     return any(frame.f_lasti in each for each in _printing_statements(frame.f_code))

@@ -139,6 +139,8 @@ def recorded_in(env: Any) -> "tuple[Recorders, int | None] | None":
 class Recorders(StandIn):
     """An env as it was given, which is never stepped, and its recorders with and without masks."""
 
+    by_mask: dict[bool, Recorder]
+
     def __init__(self, env: Any, token: str | None = None) -> None:
         if isinstance(env, VectorEnv):
             raise refusal(f"{type(env).__name__} is a vector env; compile one of its envs")
@@ -197,7 +199,7 @@ class Recorders(StandIn):
             self._start(None)
 
     def _start(self, token: str | None) -> None:
-        self.by_mask: dict[bool, Recorder] = {}
+        self.by_mask = {}
         self._token = token or uuid.uuid4().hex
         _by_token[self._token] = self
 

@@ -55,10 +55,14 @@ def holds_no_state(value: Any) -> bool:
         is_console = value is sys.stdout or value is sys.stderr
         return is_console or (not in_memory and (value.closed or not value.readable()))
     package = _package(kind)
-    if package in _DRAWING_PACKAGES:
+    if is_for_drawing(value):
         return kind.__name__ not in _DRAWING_GEOMETRY and not is_plain(kind)
     is_writer = package == "_csv" and kind.__name__ == "writer"
     return is_writer or package in ("numba", "cython_runtime") or "cython_function" in kind.__name__
+
+
+def is_for_drawing(value: Any) -> bool:
+    return _package(type(value)) in _DRAWING_PACKAGES
 
 
 def is_immutable(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import datetime
+import importlib
 import io
 import os
 import random
@@ -162,6 +163,8 @@ class _ScipyGenerator:
 
 def patches_for(names: set[str], bindings: Iterable[Binding]) -> list[tuple[Binding, Any]]:
     """Return what to bind where, for an env whose code has these names and these variables."""
+    # Numba loads this at its first compilation, and must find the real functions to stand for.
+    importlib.import_module("numba.cpython.randomimpl")
     wanted: list[tuple[Any, Iterable[str]]] = [
         (np.random, np.random.__all__),
         (random, random.__all__),

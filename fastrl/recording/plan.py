@@ -62,6 +62,8 @@ class Plan:
                 raise refusal(f"{slot} changes in a way that cannot be undone")
             self.roles[slot.key] = Role.VALUE
             return f"{slot} changes, though it had not for long"
+        if slot.role == Role.STATE:  # the env has kept a placeholder from an earlier plan
+            raise refusal(f"it keeps {slot} somewhere outside itself, and reads it back")
         if error.finding == "length" and slot.varies_as == "container":
             self.move_on(slot, Role.COUNTED)
         else:

@@ -8,11 +8,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import gymnasium as gym
+from numba.extending import is_jitted
 
 from fastrl.envs.copies import is_env, layers_of
 from fastrl.recording import patches
 from fastrl.recording._snapshot import Item, Snapshots
-from fastrl.recording.code import is_library, uses_of
+from fastrl.recording.code import draws_from_a_module, is_library, uses_of
 from fastrl.recording.errors import refusal
 from fastrl.recording.objects import StandIn
 from fastrl.recording.patches import MISSING, Binding
@@ -143,6 +144,8 @@ class Surroundings:
             return
         value = binding.get()
         self._variables[key] = binding, label, value
+        if is_jitted(value) and draws_from_a_module(value.py_func.__code__):
+            raise refusal(f"{label} draws from Numba's own generator; pass it the env's np_random")
         if isinstance(value, ModuleType):
             if not (is_library(value.__name__) or value.__name__.startswith("gymnasium")):
                 self._namespaces.setdefault(value, set())

@@ -4,6 +4,9 @@
 
 import math
 import random
+import subprocess
+import sys
+from pathlib import Path
 from random import randint
 from random import random as chance
 
@@ -247,3 +250,13 @@ def test_a_generator_may_be_made_in_reset(make, needs_a_seed):
 
     fast = assert_same_distribution(Reseeded(), 300)
     np.testing.assert_array_equal(returns_at_random(fast, 50), returns_at_random(fast, 50))
+
+
+def test_numba_still_knows_numpys_generator_after_first_compiling_inside_an_env():
+    program = (
+        "import numba, numpy as np, fastrl; from recordable import Draws\n"
+        "double = numba.njit(lambda x: 2 * x)\n"
+        "fastrl.compile(Draws(lambda env: double(1)))\n"
+        "assert 0 <= numba.njit(lambda: np.random.rand())() < 1"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, check=True)

@@ -10,6 +10,7 @@ import sys
 import time
 
 import gymnasium as gym
+import numba
 import numpy as np
 import pytest
 from recordable import Draws, Walk, assert_same_run, learned
@@ -72,7 +73,13 @@ def remembers(cell, seen=[]):  # noqa: B006
     return float(len(seen) > 10**6)
 
 
+@numba.njit
+def jitted_coin():
+    return np.random.rand() < 0.5
+
+
 REFUSED = {
+    "the global jitted_coin draws from Numba's own": lambda: Draws(lambda e: jitted_coin()),
     "the global CALLS": ReadsGlobal,
     "the global SEEN": ReadsGlobalList,
     "the global TICKETS": lambda: Draws(lambda e: float(next(TICKETS) > 10**6)),

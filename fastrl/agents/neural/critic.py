@@ -113,7 +113,17 @@ class SarsaCritic(NeuralAgent):
         return self._calls.predict(states)
 
     def action_values(self, observation: Any) -> NDArray[np.float64]:
-        """Return the value of each action, as `predict` does."""
+        """Return the value of each action, as `predict` does.
+
+        Args:
+            observation: One observation, or a batch.
+
+        Returns:
+            `[action]`, or `[observation, action]` for a batch. A population adds a leading axis.
+
+        Raises:
+            ValueError: If an observation is outside the space, or is not finite.
+        """
         return self.predict(observation)
 
     def update(

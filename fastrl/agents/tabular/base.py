@@ -18,8 +18,8 @@ from fastrl._core.jit.interrupts import interrupts_deferred
 from fastrl._core.learner import Learner
 from fastrl._core.tabular import greedy, one_step
 from fastrl._core.tabular.prefetch import Prefetcher
-from fastrl._core.values.sparse import SECOND_LAYER
 from fastrl._core.values import tables
+from fastrl._core.values.sparse import SECOND_LAYER
 from fastrl.agents import schedules
 from fastrl.agents.allowed import FloatType, OneOf
 from fastrl.agents.base import Agent
