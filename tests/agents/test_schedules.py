@@ -51,7 +51,7 @@ def test_settling_follows_its_formula(start, scale):
 @pytest.mark.parametrize("cls", TABULAR)
 def test_by_default_every_seed_settles_near_the_optimum(cls):
     agents = cls.for_env(lake(), n_agents=8, seed=0)
-    agents.learn(lake(), steps=2_000_000)
+    agents.learn(lake(), steps=3_000_000 if cls is fastrl.MonteCarlo else 2_000_000)
     least = 0.6 if cls is fastrl.DynaQ else 0.7  # of 0.74; Dyna's model leaves out chance
     assert agents.evaluate(lake(), 20_000).mean(axis=1).min() > least
 

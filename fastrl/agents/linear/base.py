@@ -163,6 +163,8 @@ class PredictionAgent(Agent):
     # Building the agent.
 
     def _observations_from(self, space: Any) -> Space:
+        if self._options["features"] is None and Space(space, "observation", True).continuous:
+            raise ValueError(f"observation_space {space} is not finite, so pass features=")
         return features.observations_for(self._options["features"], space)
 
     def _build(self) -> None:

@@ -15,7 +15,7 @@ from fastrl.agents.linear.base import TRACES
 from fastrl.agents.linear.control import LinearAgent
 from fastrl.agents.memory import Block
 from fastrl.agents.options import Option
-from fastrl.agents.schedules import Visits, counts_type
+from fastrl.agents.schedules import counts_type
 from fastrl.backends.job import Placement
 
 
@@ -351,23 +351,14 @@ class MonteCarlo(LinearAgent):
 
         Q(s, a) += α [r₁ + γ r₂ + γ² r₃ + … − Q(s, a)]
 
-    It does not work with `Tiles`. On `terminated` the return is complete; on `truncated` the value
-    of the next state and action stands for the rest.
+    With `alpha=Visits()` each value is the mean of its returns. It does not work with `Tiles`. On
+    `terminated` the return is complete; on `truncated` the value of the next state and action
+    stands for the rest.
 
     Source: Sutton and Barto, *Reinforcement Learning: An Introduction*, 2nd ed., section 5.4.
     """
 
-    alpha = LinearAgent.alpha.replace(
-        doc="The step size α. None means `Visits()`, which makes each value the mean of its "
-        "returns; or with features x, 0.1 over the largest x · x."
-    )
-
     _rule, _prefetchable = monte_carlo.MonteCarlo, False
-
-    def _fill_in_defaults(self) -> None:
-        if self._options["alpha"] is None:
-            self._options["alpha"] = Visits()
-        super()._fill_in_defaults()
 
     def _check_options(self) -> None:
         if self._tiling or (self._map is not None and not self._map.by_row):
