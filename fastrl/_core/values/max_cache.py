@@ -60,14 +60,13 @@ class MaxCache(Table):
         return new
 
     def on_change(self, agent: AgentState, state: int, action: int, old: float, new: float) -> None:
-        if new == old:
-            return
         summary = self.summaries[agent.summary + state]
         best, rest = summary.best, summary.rest
         leads = summary.ties == 1 << action  # unpredictable while ε is high
         best, rest = blend(leads, new, best), blend(leads, rest, new if new > rest else rest)
         summary.best, summary.rest = best, rest
-        if unlikely(best <= rest):  # another action may now be the best
+        # Another action may now be the best. Whether a value has moved is hard to predict by itself.
+        if unlikely(best <= blend(new == old, -np.inf, rest)):
             self.summarise(agent, state)
 
     def begin_chunk(self, agent: AgentState, worker_slot: int) -> None:
