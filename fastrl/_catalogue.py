@@ -20,7 +20,7 @@ import fastrl
 from fastrl._core.entry import table_batch
 from fastrl._core.jit import ahead, matmul, prebuilt
 from fastrl._core.jit.ahead import Family
-from fastrl.agents.tabular import storage
+from fastrl.agents.tabular import row_index, storage
 from fastrl.backends import prefetch
 from fastrl.envs import from_mdp
 from fastrl.models import linear_solve
@@ -94,6 +94,10 @@ def tables(dtype: str) -> None:
         for agent in tabular_agents(small, dtype=dtype):
             play(agent, small)
             step(agent, small)
+        for agent in tabular_agents(small, dtype=dtype, table="sparse"):
+            play(agent, small)
+        agent._index.find(np.zeros(1, np.int64), np.zeros((1, 1)))
+        row_index._index_all(agent._index.part(None), 1)
         for env in (*others, gym.make("Blackjack-v1")):
             play(fastrl.QLearning.for_env(env, dtype=dtype), env)
         env = recorded("Taxi-v4")

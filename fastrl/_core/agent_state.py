@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastrl._core.jit._words import data_address
+
 # What `value`, `rate`, `low` and `high` mean is up to each schedule.
 SCHEDULE_STATE = np.dtype(
     [(name, np.float64) for name in ("value", "rate", "low", "high")], align=True
@@ -101,4 +103,4 @@ class Fault(IntEnum):
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     """Return zeros that start on a cache line. Pages that are never written take no memory."""
     raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+    return np.ndarray(shape, dtype, raw, -data_address(raw) % 64)

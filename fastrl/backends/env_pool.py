@@ -44,9 +44,10 @@ class EnvPool:
     def __exit__(self, *_: object) -> None:
         _calls.under_way -= 1
         try:
-            with contextlib.ExitStack() as stack:  # one that fails to close stops no other
-                for agent in self._open:
-                    stack.callback(self._release, agent)
+            if self._open:
+                with contextlib.ExitStack() as stack:  # one that fails to close stops no other
+                    for agent in self._open:
+                        stack.callback(self._release, agent)
         finally:
             _end_turn()
 

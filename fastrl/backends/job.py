@@ -28,8 +28,11 @@ class Length(NamedTuple):
 
     def edges(self) -> NDArray[np.int64]:
         """Return the clock at the end of each point."""
-        counts, (size, extra) = np.arange(1, self.points + 1), divmod(self.total, self.points)
-        return counts * size + counts * extra // self.points if extra else counts * size
+        size, extra = divmod(self.total, self.points)
+        if not extra and self.total < 2**50:  # where `arange` is exact
+            return np.arange(size, self.total + 1, size)
+        counts = np.arange(1, self.points + 1)
+        return counts * size + counts * extra // self.points
 
 
 def length_of(steps: Any, episodes: Any, points: Any) -> Length:

@@ -21,6 +21,8 @@ cdef class Entries:
     cdef readonly object handle
     cdef object name, grown
     cdef Py_ssize_t n_actions
+    cdef int64_t calls[2]  # of `act` and of `observe`, since the compiler was last told
+    cdef bint in_capsule
 
     cdef int64_t act(self, int64_t agent, int64_t row, const double *vector,
                      const uint8_t *mask) except -1
@@ -28,5 +30,6 @@ cdef class Entries:
                      bint terminated, bint truncated, const uint8_t *mask) except -1
     cpdef bind(self, handle)
     cpdef interrupt(self, int64_t agent)
+    cdef inline bint is_due(self, bint observing) noexcept
     cpdef compile(self, bint masked, bint observing)
     cdef object read_mask(self, mask)

@@ -20,11 +20,15 @@ import numpy as np
 
 from fastrl._core.agent_state import Fault
 from fastrl._core.entry.handle import act_address, interrupt_address, observe_address
+from fastrl._core.jit.compiler import specialising
 from fastrl._core.observations import Vectors
 from fastrl._core.errors import error_for
 from fastrl._common import checks
 
 cnp.import_array()
+
+cdef int64_t CALLS_A_REVIEW = 2**18
+cdef double SECONDS_A_CALL = 3e-8  # roughly, in general code
 
 cdef int64_t TABLE_FULL = Fault.TABLE_FULL
 
@@ -46,18 +50,24 @@ cdef class Entries:
         self.functions.observe[0] = self.functions.observe[1] = NULL
         self.functions.takes_vectors = isinstance(handle.observations, Vectors)
 
+    cdef inline bint is_due(self, bint observing) noexcept:
+        """Count a call, and say whether to ask again for code, which may be specialised by now."""
+        self.calls[observing] += 1
+        return self.calls[observing] > CALLS_A_REVIEW and not self.in_capsule
+
     cpdef compile(self, bint masked, bint observing):
         cdef intptr_t address
+        seconds, self.calls[observing] = self.calls[observing] * SECONDS_A_CALL, 0
         if observing:
-            address = observe_address(self.handle, masked)
+            address = observe_address(self.handle, masked, seconds)
             self.functions.observe[masked] = <observe_t> address
         else:
-            address = act_address(self.handle, masked)
+            address = act_address(self.handle, masked, seconds)
             self.functions.act[masked] = <act_t> address
 
     cdef int64_t act(self, int64_t agent, int64_t row, const double *vector,
                      const uint8_t *mask) except -1:
-        if self.functions.act[mask != NULL] == NULL:
+        if self.is_due(False) or self.functions.act[mask != NULL] == NULL:
             self.compile(mask != NULL, False)
         cdef int64_t action = _act(&self.functions, agent, row, vector, mask)
         if action < 0:
@@ -69,7 +79,7 @@ cdef class Entries:
 
     cdef int observe(self, int64_t agent, int64_t row, const double *vector, double reward,
                      bint terminated, bint truncated, const uint8_t *mask) except -1:
-        if self.functions.observe[mask != NULL] == NULL:
+        if self.is_due(True) or self.functions.observe[mask != NULL] == NULL:
             self.compile(mask != NULL, True)
         cdef int64_t fault = _observe(
             &self.functions, agent, row, vector, reward, terminated, truncated, mask)
@@ -91,9 +101,11 @@ cdef class Entries:
 
     def capsule(self):
         """Return a capsule that holds a `fastrl_agent`, and keeps all it points to alive."""
-        for masked in False, True:
-            self.compile(masked, False)
-            self.compile(masked, True)
+        with specialising("always"):  # calls from C are not counted
+            for masked in False, True:
+                self.compile(masked, False)
+                self.compile(masked, True)
+        self.in_capsule = True
         observations = self.handle.observations
         cdef fastrl_agent filled = fastrl_agent(
             &self.functions,

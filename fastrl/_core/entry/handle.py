@@ -194,13 +194,13 @@ def masks_type(masked: bool) -> Any:
     return (MaskAtAddress if masked else Unmasked)()._numba_type_
 
 
-def act_address(handle: Handle, masked: bool) -> int:
-    return function_address(_act, (handle._numba_type_, masks_type(masked), *[_INT] * 4))
+def act_address(handle: Handle, masked: bool, seconds: float) -> int:
+    return function_address(_act, (handle._numba_type_, masks_type(masked), *[_INT] * 4), seconds)
 
 
-def observe_address(handle: Handle, masked: bool) -> int:
+def observe_address(handle: Handle, masked: bool, seconds: float) -> int:
     rest = *[_INT] * 3, _FLOAT, *[_INT] * 3
-    return function_address(_observe, (handle._numba_type_, masks_type(masked), *rest))
+    return function_address(_observe, (handle._numba_type_, masks_type(masked), *rest), seconds)
 
 
 def interrupt_address(handle: Handle) -> int:
