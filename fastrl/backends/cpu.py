@@ -24,6 +24,7 @@ from fastrl.envs.native import NativeEnv
 CHUNK_SECONDS = 0.025
 _GROUP_SIZE = 8
 _LARGEST_BLOCK = 256
+_NO_MASKS = MaskMemory()
 _INTEGERS = (int64,) * 5
 _LEAST_STEPS_A_THREAD = 50_000  # fewer take less time than starting one
 
@@ -45,7 +46,7 @@ def build_run(
     return Run(
         learner=job.learner(placement),
         env=env.build(len(job.agent_states)),
-        seen=job.seen_masks if env.gives_masks else MaskMemory(),
+        seen=job.seen_masks if env.gives_masks else _NO_MASKS,
         stats=job.stats,
         agent_states=job.agent_states,
         rollouts=job.rollouts,

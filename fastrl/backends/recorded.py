@@ -5,6 +5,7 @@ import dataclasses
 from fastrl._common.gym_audit import NotCompilable
 from fastrl._core.entry.handle import MaskAtAddress, Unmasked
 from fastrl._core.envs.recorded import RecordedEnv
+from fastrl._core.jit.compiler import register_random_functions
 from fastrl._core.observations import Indices, Vectors
 from fastrl.backends.cpu import OnCpu
 from fastrl.backends.global_random import keys_of
@@ -33,6 +34,7 @@ class OnRecording(OnCpu):
     """Raises `Outdated` where the job must be started again."""
 
     def __init__(self, job: Job, env: NativeEnv, recorders: Recorders, observations: Space) -> None:
+        register_random_functions()
         with lock:
             recorder = self._recorder = recorders.ready(env.gives_masks)
             recording = self._recording = recorder.ready()

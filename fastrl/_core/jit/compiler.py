@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import math
 import os
 import sys
@@ -76,6 +77,16 @@ def routine_cell(function: Any, signature: tuple[Any, ...]) -> int:
     """Return the address of a word that holds a function's address, by Numba's own convention."""
     _routines[code := code_for(function, signature, "routine", _mode.get())] = None
     return ctypes.addressof(code.address)
+
+
+@functools.cache
+def register_random_functions() -> None:
+    """Have Numba note `np.random` and `random` now. It otherwise does so when it first compiles,
+    which may be in the middle of a run that has swapped their functions.
+    """
+    for name in "numba.cpython.randomimpl", "numba.np.random.legacy":
+        if importlib.util.find_spec(name):
+            importlib.import_module(name)
 
 
 def is_prebuilt(function: Any, signature: tuple[Any, ...]) -> bool:
