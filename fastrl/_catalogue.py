@@ -5,9 +5,11 @@ numbers do not matter. Each class of part must turn up once in each field that i
 """
 
 import contextlib
+import gc
 import itertools
 import math
 import time
+import types
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -30,6 +32,7 @@ TABULAR: list[Any] = [
     for cls in map(vars(fastrl).get, fastrl.__all__)
     if isinstance(cls, type) and issubclass(cls, fastrl.TabularAgent) and hasattr(cls, "_rule")
 ]
+ONE_STEP = [fastrl.QLearning, fastrl.Sarsa, fastrl.ExpectedSarsa]
 TIMED: list[Any] = [0.1, fastrl.Linear(1, 0, steps=9), fastrl.Exponential(1, 0.5)]
 CONTROL = "CartPole-v1", "MountainCar-v0", "Acrobot-v1"
 
@@ -75,33 +78,31 @@ def step(agent: Any, env: Any, masks: bool = True) -> None:
     agent._entries.interrupt(0)
 
 
-def tabular_agents(env: Any, counting: bool = True, **options: Any) -> Iterator[Any]:
-    """Yield every algorithm with every schedule and way of exploring."""
-    alphas = [*TIMED, fastrl.Visits(), fastrl.Settling()][: 5 if counting else 3]
-    for cls, way, (index, alpha) in itertools.product(
-        TABULAR, ("epsilon", "temperature"), enumerate(alphas)
-    ):
-        # It acts on float64 means, so its greedy policy cannot share code with those of float32.
-        if cls is fastrl.DoubleQLearning and options.get("dtype") == "float32":
+def tabular_agents(env: Any, classes: list[Any] = TABULAR, **options: Any) -> Iterator[Any]:
+    """Yield each algorithm with every schedule and way of exploring that it takes."""
+    schedules = [*TIMED, fastrl.Visits(), fastrl.Settling()]
+    settings = [{"alpha": each} for each in schedules] + [{"alpha": 0.1, "trace": "dutch"}]
+    settings += [{way: each} for way in ("epsilon", "temperature", "ucb") for each in schedules]
+    for cls, setting in itertools.product(classes, settings):
+        try:
+            agent = cls.for_env(env, **setting, **options)
+        except (TypeError, ValueError):
             continue
-        with contextlib.suppress(ValueError):  # the algorithm does not take these features
-            yield cls.for_env(env, alpha=alpha, **{way: alphas[index % 4]}, **options)
+        yield agent
 
 
-def tables(dtype: str) -> None:
+def tables(classes: list[Any], dtype: str) -> None:
     for masked in False, True:
         small, *others = models(masked)
-        for agent in tabular_agents(small, dtype=dtype):
-            play(agent, small)
-            step(agent, small)
-        for agent in tabular_agents(small, dtype=dtype, table="sparse"):
-            play(agent, small)
+        for table in "dense", "sparse":
+            for agent in tabular_agents(small, classes, dtype=dtype, table=table):
+                play(agent, small)
+                step(agent, small)
         agent._index.find(np.zeros(1, np.int64), np.zeros((1, 1)))
         row_index._index_all(agent._index.part(None), 1)
-        for env in (*others, gym.make("Blackjack-v1")):
-            play(fastrl.QLearning.for_env(env, dtype=dtype), env)
-        env = recorded("Taxi-v4")
-        play(fastrl.QLearning.for_env(env, dtype=dtype, use_action_mask=masked), env)
+        for env in (*others, gym.make("Blackjack-v1"), recorded("Taxi-v4")):
+            masks = masked and not isinstance(env.observation_space, gym.spaces.Tuple)
+            play(fastrl.QLearning.for_env(env, dtype=dtype, use_action_mask=masks), env)
 
 
 def features() -> None:
@@ -109,7 +110,7 @@ def features() -> None:
         env = gym.make(name)
         bins, tiles = fastrl.Bins(2, low=-1, high=1), fastrl.Tiles(2, 2, low=-1, high=1)
         play(fastrl.QLearning.for_env(env, features=bins), env)
-    for agent in *tabular_agents(env, features=bins), *tabular_agents(env, False, features=tiles):
+    for agent in *tabular_agents(env, features=bins), *tabular_agents(env, features=tiles):
         play(agent, env)
         step(agent, env, masks=False)
         agent.encode(np.zeros(4))
@@ -175,6 +176,24 @@ def neural(envs: Callable[[], list[Any]], masks: bool) -> None:
             agent.action_values(env.observation_space.sample())
 
 
+def neural_on_float64() -> None:
+    env = types.SimpleNamespace(
+        observation_space=gym.spaces.Box(0, 1, (2,), np.float64),
+        action_space=gym.spaces.Discrete(2),
+        step=None,
+    )
+    for agent in neural_agents(env):
+        step(agent, env, masks=False)
+
+
+def critic() -> None:
+    states, zeros = np.zeros((1, 2)), np.zeros(1, int)
+    for rate in TIMED:
+        agent = fastrl.SarsaCritic(2, 2, learning_rate=rate)
+        agent.predict(states)
+        agent.update(states, zeros, zeros, states, zeros, zeros)
+
+
 def networks() -> None:
     matmul.products.cache_clear()
     list(neural_agents(model(9, 1)))
@@ -228,8 +247,8 @@ FAMILIES = {
     family.name: family
     for family in [
         Family("planners", planners, _PLANNING, runs_kernels=True, patience=math.inf),
-        agents("tables", partial(tables, "float64")),
-        agents("tables32", partial(tables, "float32")),
+        agents("tables", partial(tables, TABULAR, "float64")),
+        agents("tables32", partial(tables, ONE_STEP, "float32")),
         agents("features", features),
         quick("lone_agents", lone_agents, patience=8),
         quick("populations", populations, patience=1.5),
@@ -237,8 +256,12 @@ FAMILIES = {
         agents("predictors", predictors, "weights", "width"),
         agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), patience=30),
         agents(
-            "neural_finite", partial(neural, lambda: list(models(False))[:2], False), patience=30
+            "neural_finite",
+            partial(neural, lambda: [model(9, 1), model(9, 2), recorded("Taxi-v4")], False),
+            patience=30,
         ),
+        agents("neural_float64", neural_on_float64, patience=30),
+        Family("critic", critic, among("entry.network_batch"), patience=30),
         Family("networks", networks, _NETWORKS, patience=30),
         Family("networks_avx512", networks, _NETWORKS, narrow=True, avx512=True, patience=30),
         Family("batches", batches, among("entry"), fixed={"masks"}, narrow=True),
@@ -248,6 +271,7 @@ FAMILIES = {
 
 
 def build(name: str) -> None:
+    gc.set_threshold(100_000)  # Numba keeps nearly all that it makes
     start = time.process_time()
     ahead.build(FAMILIES[name], prebuilt.folder())
     print(f"prebuilt {name} in {time.process_time() - start:.1f} s", flush=True)

@@ -304,7 +304,7 @@ def _linked(wrappers: Any, libraries: list[Any], inlines_all: bool) -> Any:
         libraries += library._linking_libraries
         for text in library.texts:
             # Inlining every variant into every other would multiply their sizes.
-            text = text if inlines_all else text.replace("alwaysinline", "inlinehint")
+            text = text if inlines_all else text.replace("alwaysinline", "")
             module.link_in(llvm.parse_assembly(text))
     return _closed(module, exported)
 
@@ -337,5 +337,6 @@ def _objects(module: Any, avx512: bool) -> Iterator[tuple[str, bytes]]:
     exported = {each.name for each in module.functions if each.name.startswith("fastrl_")}
     yield best, machine.emit_object(module)
     if best == "avx2":
+        # Such processors are rare, and to optimise for them would add a sixth to the build.
         plain = _closed(llvm.parse_assembly(text.replace("@llvm.x86.", "@any.x86.")), exported)
-        yield "any", prebuilt.target_machine("", level=1).emit_object(plain)
+        yield "any", prebuilt.target_machine("", level=0).emit_object(plain)
