@@ -134,7 +134,9 @@ def lone_agents() -> None:
 
 
 def populations() -> None:
-    quick_loops([fastrl.QLearning, fastrl.Sarsa], [model(9, 1), model(9, 2)], n_agents=8)
+    for dtype in "float64", "float32":
+        envs = model(9, 1), model(9, 2)
+        quick_loops([fastrl.QLearning, fastrl.Sarsa], envs, n_agents=8, dtype=dtype)
 
 
 def populations_of_few_actions() -> None:
@@ -144,12 +146,16 @@ def populations_of_few_actions() -> None:
 
 
 def predictors() -> None:
-    for env in (model(9, 1), model(9, 2), model(3_000, 9, uneven=True)):
+    for env in (model(9, 1), model(9, 2), model(9, 3), model(3_000, 9, uneven=True)):
         dense = np.ones((env.n_states, 2))
         classes = fastrl.TD, fastrl.TDRC, fastrl.EmphaticTD
-        for cls, features, alpha in itertools.product(classes, (None, dense), TIMED):
+        settings = [*itertools.product((None, dense), [None, *TIMED]), (None, fastrl.Visits())]
+        for cls, (features, alpha) in itertools.product(classes, settings):
             policy = np.zeros(env.n_states, int)
-            agent = cls.for_env(env, policy=policy, features=features, alpha=alpha)
+            try:
+                agent = cls.for_env(env, policy=policy, features=features, alpha=alpha)
+            except ValueError:  # it does not take this schedule
+                continue
             agent.learn(env, steps=1)
             step(agent, env, masks=False)
             assert agent.v is not None
@@ -222,7 +228,9 @@ _PLANNING = among(
 _NETWORKS = among("jit.matmul", "neural.network")
 
 
-def agents(name: str, examples: Callable[[], None], *fixed: str, patience: float = 1.5) -> Family:
+def agents(
+    name: str, examples: Callable[[], None], *fixed: str, patience: float = 1.5, **others: Any
+) -> Family:
     """Return a family whose loops and handles all take any of its learners."""
     return Family(
         name,
@@ -231,6 +239,7 @@ def agents(name: str, examples: Callable[[], None], *fixed: str, patience: float
         fixed={"env", "observations", "masks", *fixed},
         shared={"learner", "seen"},
         patience=patience,
+        **others,
     )
 
 
@@ -253,7 +262,7 @@ FAMILIES = {
         quick("lone_agents", lone_agents, patience=8),
         quick("populations", populations, patience=1.5),
         quick("few_actions", populations_of_few_actions, "n_actions", patience=2.5),
-        agents("predictors", predictors, "weights", "width"),
+        agents("predictors", predictors, "weights", literal={"width"}),
         agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), patience=30),
         agents(
             "neural_finite",

@@ -164,11 +164,15 @@ def test_a_long_job_is_specialised_near_its_start():
     st.sampled_from([*TIMED, fastrl.Visits()]),
     st.sampled_from([None, 2, 9]),
     st.sampled_from(["float64", "float32"]),
+    st.sampled_from(["dense", "sparse"]),
     st.sampled_from(["auto", "python"]),
 )
 @pytest.mark.filterwarnings("ignore:.*episodes were cut")
-def test_no_table_waits_for_a_compiler(cls, make, alpha, way, rate, n_agents, dtype, backend):
-    options = BINS if make is pole else {} if cls is fastrl.DoubleQLearning else {"dtype": dtype}
+def test_no_table_waits_for_a_compiler(
+    cls, make, alpha, way, rate, n_agents, dtype, table, backend
+):
+    one_step = cls in (fastrl.QLearning, fastrl.Sarsa, fastrl.ExpectedSarsa)
+    options = BINS if make is pole else {"dtype": dtype if one_step else None, "table": table}
     with no_compiler():
         agent = cls.for_env(make(), alpha=alpha, n_agents=n_agents, **{way: rate}, **options)
         agent.learn(make(), steps=50, backend=backend)
@@ -190,21 +194,38 @@ def test_every_planning_kernel_is_prebuilt():
 
 
 # What a first call waits for. Add any other new part to an example in the catalogue.
-LEFT_TO_NUMBA = {
-    "UserEnv",  # the user's own code is compiled in any case
-    "SarsaOfPolicy",
-    "Batches",
-}
+LEFT_TO_NUMBA = (
+    "entry.replay",
+    "envs.user",  # the user's own code is compiled in any case
+    "games",
+    "linear.basis.Computed",
+    "linear.basis.SparseBasis",
+    "linear.basis.TileBasis",
+    "linear.control",
+    "linear.functions",
+    "linear.given_policies.CalledPolicies",
+    "linear.given_policies.Distribution",
+    "linear.prediction.StepSizes",
+    "neural.learners.SarsaOfPolicy",
+    "values.sparse.SparseTiled",
+    "values.sparse.TileRows",  # it raises exceptions, which need Numba
+)
 
 
 def test_every_part_is_prebuilt_or_known_not_to_be():
     def leaves(cls):
         ours = [each for each in cls.__subclasses__() if each.__module__.startswith("fastrl.")]
-        return set().union(*map(leaves, ours)) if ours else {cls.__name__}
+        return set().union(*map(leaves, ours)) if ours else {cls}
 
     choices = [choice for index in indices() for choice in index["choices"]]
     built = {shape.rpartition("_")[0] for choice in choices for shape in choice}
-    assert leaves(Part) - built == LEFT_TO_NUMBA
+    missing = [
+        f"{cls.__module__}.{cls.__name__}".removeprefix("fastrl._core.")
+        for cls in leaves(Part)
+        if cls.__name__ not in built
+    ]
+    assert [name for name in missing if not name.startswith(LEFT_TO_NUMBA)] == []
+    assert all(any(name.startswith(each) for name in missing) for each in LEFT_TO_NUMBA)
 
 
 def test_a_rule_from_outside_the_core_is_not_taken_for_its_namesake():

@@ -81,6 +81,7 @@ class Family:
     wants: Callable[[str], bool]  # which functions, by their full names
     # Fields whose `Const` value, or class of part, is compiled in. Each gets code of its own.
     fixed: Collection[str] = ()
+    literal: Collection[str] = ()  # `Const` fields that are compiled in where the examples agree
     shared: Collection[str] = ()  # arguments' fields that take the same parts in every function
     narrow: bool = False  # quick code for common cases: all inlined, and preferred to the rest
     runs_kernels: bool = False  # functions of arrays really run. Only a process's first may ask.
@@ -166,16 +167,17 @@ def _generalised(requests: list[Request], family: Family) -> list[Request]:
     groups: dict[Any, list[tuple[Any, ...]]] = {}
     for function, signature, convention in requests:
         groups.setdefault((function, convention, *map(key_of, signature)), []).append(signature)
+    known = {*family.fixed, *family.literal}
     parts = [kind for _, signature, _ in requests for kind in signature if _is_part(kind)]
     shared = {
-        name: merged(found, family.fixed)
+        name: merged(found, known)
         for name in family.shared
         if (found := [part.fields[name][1] for part in parts if name in part.fields])
     }
 
     def general(*kinds: Any) -> Any:
         if _is_part(kinds[0]):
-            return with_fields(merged(kinds, family.fixed), **shared)
+            return with_fields(merged(kinds, known), **shared)
         return kinds[0]
 
     return [(key[0], tuple(map(general, *group)), key[1]) for key, group in groups.items()]
