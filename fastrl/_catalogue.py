@@ -100,7 +100,8 @@ def tables(classes: list[Any], dtype: str) -> None:
                 step(agent, small)
         agent._index.find(np.zeros(1, np.int64), np.zeros((1, 1)))
         row_index._index_all(agent._index.part(None), 1)
-        for env in (*others, gym.make("Blackjack-v1"), recorded("Taxi-v4")):
+        envs: list[Any] = [*others, gym.make("Blackjack-v1"), recorded("Taxi-v4")]
+        for env in envs:
             masks = masked and not isinstance(env.observation_space, gym.spaces.Tuple)
             play(fastrl.QLearning.for_env(env, dtype=dtype, use_action_mask=masks), env)
 
@@ -148,7 +149,7 @@ def populations_of_few_actions() -> None:
 def predictors() -> None:
     for env in (model(9, 1), model(9, 2), model(9, 3), model(3_000, 9, uneven=True)):
         dense = np.ones((env.n_states, 2))
-        classes = fastrl.TD, fastrl.TDRC, fastrl.EmphaticTD
+        classes: list[Any] = [fastrl.TD, fastrl.TDRC, fastrl.EmphaticTD]
         settings = [*itertools.product((None, dense), [None, *TIMED]), (None, fastrl.Visits())]
         for cls, (features, alpha) in itertools.product(classes, settings):
             policy = np.zeros(env.n_states, int)
@@ -211,7 +212,7 @@ def planners() -> None:
         fastrl.value_iteration(lake, gamma)
     fastrl.QLearning(16, 4).learn(recorded("FrozenLake-v1"), steps=1)
     linear_solve._factorised(linear_solve.empty_chain(1, 0), np.zeros(1))
-    for env in models(False):
+    for env in *models(False), *models(True):
         agent = fastrl.QLearning.for_env(env)
         agent.learn(env, steps=1)
         with contextlib.suppress(TypeError):  # a step that returns 0 cannot be unpacked

@@ -73,7 +73,7 @@ def both(work):
         (fastrl.DynaQ, lambda: gym.make("Blackjack-v1"), {}),
         (fastrl.NStepSarsa, lambda: gym.make("Acrobot-v1"), BINS),
         (fastrl.SarsaLambda, lambda: gym.make("MountainCar-v0"), TILES),
-        (fastrl.QLambda, masked, {"dtype": "float32"}),
+        (fastrl.QLambda, masked, {"table": "sparse"}),
         (fastrl.QLearning, recorded, {}),
         (fastrl.TDRC, lake, {"policy": np.full((16, 4), 0.25), "features": np.tri(16, 11)}),
         (fastrl.DQN, pole, {}),

@@ -65,7 +65,7 @@ class MaxCache(Table):
         leads = summary.ties == 1 << action  # unpredictable while ε is high
         best, rest = blend(leads, new, best), blend(leads, rest, new if new > rest else rest)
         summary.best, summary.rest = best, rest
-        # Another action may now be the best. Whether a value has moved is hard to predict by itself.
+        # Another action may now be the best. A branch on `new == old` is hard to predict.
         if unlikely(best <= blend(new == old, -np.inf, rest)):
             self.summarise(agent, state)
 
