@@ -5,8 +5,7 @@ import numpy as np
 import fastrl
 
 from .comparisons import batch, prediction, prediction_sweep
-from .learning import Learning
-from .problems import cases, problem
+from .problems import OPTIONS, cases, problem
 
 
 class Prediction:
@@ -43,7 +42,7 @@ class PredictionSweep:
         fastrl.sweep(fastrl.TD, self.mdp, grid, steps=20_000, gamma=0.9, threads=1, **self.options)
 
 
-class Control(Learning):
+class Control:
     VARIANTS = {  # noqa: RUF012
         "DifferentialQLearning": {"gamma": 1},
         "MonteCarlo": {},
@@ -53,8 +52,20 @@ class Control(Learning):
     params, param_names = cases(*VARIANTS), ("variant",)
 
     def setup(self, variant):
-        cls = getattr(fastrl, variant.split(",")[0])
-        self.prepare(cls, problem("100x4x3")[0], **self.VARIANTS[variant])
+        self.cls, self.mdp = getattr(fastrl, variant.split(",")[0]), problem("100x4x3")[0]
+        self.learn(variant)
+
+    def learn(self, variant):
+        agent = self.cls.for_env(self.mdp, seed=0, **OPTIONS | self.VARIANTS[variant])
+        return agent.learn(self.mdp, 2_000_000)
+
+    def time_learn(self, variant):
+        self.learn(variant)
+
+    def track_reward_rate(self, variant):
+        return float(self.learn(variant).reward_rate[-10:].mean())
+
+    track_reward_rate.unit = "reward a step"
 
 
 class Logs:
