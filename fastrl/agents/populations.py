@@ -20,6 +20,7 @@ from fastrl.backends.env_pool import EnvPool
 from fastrl.backends.global_random import key_of
 from fastrl.backends.job import Length
 from fastrl.backends.select import RunPlan
+from fastrl.spaces.space import Space
 
 
 class Cost(NamedTuple):
@@ -66,6 +67,11 @@ def released_defaults(cls: type[Agent]) -> dict[str, Any]:
 def cost_of(agent: Agent) -> Cost:
     """Return the memory of an agent, and whether its steps are quick."""
     return Cost(agent._nbytes, agent._light)
+
+
+def spaces_of(agent: Agent) -> tuple[Space, Space]:
+    """Return an agent's observations and actions, as it numbers them."""
+    return agent._observations, agent._actions
 
 
 def plan_for(agent: Agent, env: Any, backend: str) -> RunPlan:

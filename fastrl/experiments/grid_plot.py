@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrl._common import checks
-from fastrl.agents import plotting
+from fastrl.agents import plotting, populations
 from fastrl.experiments.grid_layouts import Layout, layout_of
 
 if TYPE_CHECKING:
@@ -80,7 +80,11 @@ def _read(source: Any, layout: Layout) -> tuple[Any, Any, Any, int]:
     shape, space = layout.ends.shape, layout.space
     if getattr(source, "n_agents", None):
         raise ValueError(f"a grid needs one table, but source has n_agents={source.n_agents}")
-    n_rows = source._observations.size if hasattr(source, "predict") else len(_field(source, "q"))
+    n_rows = (
+        populations.spaces_of(source)[0].size
+        if hasattr(source, "predict")
+        else len(_field(source, "q"))
+    )
     if space.size and n_rows not in (0, space.size):
         raise ValueError(f"a grid of {shape} needs one table of {space.size} rows, got {n_rows}")
     if not hasattr(source, "predict"):
@@ -89,13 +93,13 @@ def _read(source: Any, layout: Layout) -> tuple[Any, Any, Any, int]:
         values = source.v[rows] if hasattr(source, "v") else q[np.arange(len(q)), policy]
         policy = policy.argmax(axis=1) if policy.ndim == 2 else policy
     else:
-        own = source._observations
+        own = populations.spaces_of(source)[0]
         batch = own.decode(layout.rows()) if n_rows else own.unflatten(layout.points)
         if hasattr(source, "value"):  # it only predicts
             values = source.value(batch).reshape(shape)
             return values, np.zeros(shape, int), np.zeros(shape, bool), 0
         q = source.action_values(batch)
-        policy = source._actions.read_batch(source.predict(batch), len(q))[0]
+        policy = populations.spaces_of(source)[1].read_batch(source.predict(batch), len(q))[0]
         values = q[np.arange(len(q)), policy]
     decided = q.min(axis=1) < q.max(axis=1)
     return values.reshape(shape), policy.reshape(shape), decided.reshape(shape), q.shape[1]

@@ -6,7 +6,6 @@ import enum
 import fractions
 import functools
 import heapq
-import itertools
 import logging
 import time
 
@@ -104,7 +103,7 @@ MEMORIES = {  # how to make one, and how to swap what it holds
     "closure": (closure, lambda m, new: m(new)),
     "view": (views, through_view),
     "alias": (lambda: ([0],) * 2, through_alias),
-    "iterator": (lambda: itertools.cycle([1, 0, 2]), lambda m, new: next(m)),
+    "iterator": (lambda: iter(range(10**9)), lambda m, new: next(m) % 3),
     "list iterator": (lambda: iter([1, 0] * 20_000), lambda m, new: next(m)),
     "frame": (lambda: pd.Series([0]), lambda m, new: swap_item(m, 0, new)),
 }
