@@ -11,7 +11,7 @@ from .problems import OPTIONS, cases, problem, seconds
 STEPS = 2_000_000
 
 
-class Learning:
+class _Learning:  # asv would run a public one by itself
     """A subclass's `setup` calls `prepare`. Speed is tracked beside the return that it reaches."""
 
     def prepare(self, cls, env, steps=STEPS, **options):
@@ -31,7 +31,7 @@ class Learning:
     track_return.unit = "return"
 
 
-class OneAgent(Learning):
+class OneAgent(_Learning):
     params = (
         cases("QLearning", "Sarsa"),
         cases("Taxi", "CliffWalking", "FrozenLake 8x8", "1000x64x3", "20000x4x3", "1000000x4x3"),
@@ -47,7 +47,7 @@ class OneAgent(Learning):
     track_steps_a_second.unit = "steps/s"
 
 
-class Variants(Learning):
+class Variants(_Learning):
     VARIANTS = {  # noqa: RUF012
         "ExpectedSarsa": {},
         "DoubleQLearning": {},
@@ -67,7 +67,7 @@ class Variants(Learning):
         self.prepare(cls, problem("Taxi")[0], **self.VARIANTS[variant])
 
 
-class Features(Learning):
+class Features(_Learning):
     params, param_names = cases("Tiles", "Bins"), ("features",)
 
     def setup(self, kind):
@@ -75,7 +75,7 @@ class Features(Learning):
         self.prepare(fastrl.Sarsa, gym.make("MountainCar-v0"), features=features)
 
 
-class Population(Learning):
+class Population(_Learning):
     params = cases("QLearning", "Sarsa"), cases(64, 4096, 65_536)
     param_names = "algorithm", "n_agents"
 
@@ -87,7 +87,7 @@ class Population(Learning):
         self.learn()
 
 
-class General(Learning):
+class General(_Learning):
     """The prebuilt code, which a job runs until it has paid for its specialisation."""
 
     params = cases("QLearning", "ExpectedSarsa"), cases(None, 64)
@@ -104,14 +104,14 @@ class General(Learning):
             return super().learn()
 
 
-class ShortRuns(Learning):
+class ShortRuns(_Learning):
     params, param_names = cases(10_000, 100_000), ("steps",)
 
     def setup(self, steps):
         self.prepare(fastrl.QLearning, problem("Taxi")[0], steps)
 
 
-class PythonEnv(Learning):
+class PythonEnv(_Learning):
     params, param_names = cases("single", "vector"), ("kind",)
 
     def setup(self, kind):
@@ -146,6 +146,3 @@ class Calls:
 
     def time_evaluate(self, _):
         self.agent.evaluate(self.env, 1000)
-
-
-del Learning  # asv would run it by itself

@@ -3,11 +3,11 @@
 import fastrl
 
 from .comparisons import tuple_states
-from .learning import Learning
+from .learning import _Learning
 from .problems import OPTIONS, cases, problem
 
 
-class SparseTable(Learning):
+class SparseTable(_Learning):
     params = cases("Taxi", "100000x4x3"), cases(None, 16)
     param_names = "problem", "n_agents"
 

@@ -450,7 +450,7 @@ class Agent(AgentMemory):
         def handle(learner: Learner) -> Handle:
             return self._handle(learner, agent_states)
 
-        cores = select.thread_count(threads)
+        cores = 1 if threads is None and self._count == 1 else select.thread_count(threads)
         written = self._agent_states["steps"][0] or self._options.get("initial_q") is not None
         unpaged = 0 if written else self._nbytes
         return Job(
