@@ -283,3 +283,17 @@ def test_a_processor_gets_only_instructions_that_it_has(monkeypatch, features, k
 def test_the_build_has_all_that_fastrl_imports():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     assert set(settings["project"]["dependencies"]) <= set(settings["build-system"]["requires"])
+
+
+def test_specialising_during_a_recorded_run_leaves_numbas_random_functions_whole():
+    code = """
+import fastrl, gymnasium as gym, numba, numpy as np, sys
+from fastrl.backends import cpu
+assert "numba.np.arraymath" not in sys.modules
+cpu.OnCpu._plan_ahead = lambda runner, seconds: runner._code.expect(3600)
+env = fastrl.compile(gym.wrappers.ClipReward(gym.make("FrozenLake-v1"), 0, 0.5))
+fastrl.QLearning.for_env(env, seed=0).learn(env, steps=1000)
+assert "numba.np.arraymath" in sys.modules
+print(numba.njit(lambda: np.random.randint(3, 4))())
+"""
+    assert run_python("-c", code, FASTRL_SPECIALISE="auto") == "3\n"
