@@ -94,8 +94,6 @@ class OnCpu:
         self._may_prefetch = env.per_episode_rng and n_agents == 1 and job.prefetcher is not None
         # An exception from a user's code would skip the copying back.
         self._use(build_run(job, env, placement, group_size, group_size > 0 and not env.users_code))
-        # A recorded env runs most of its first steps in Python, which says nothing of the rest.
-        self._steady_from = self._code.spent + (0.0 if env.interleaves else 0.5)
 
     def _use(self, run: Run) -> None:
         self._run, self._code = run, python_entry(advance, (run._numba_type_, *_INTEGERS))
@@ -204,8 +202,7 @@ class OnCpu:
         if self._seconds < CHUNK_SECONDS or (clock := self._mean_clock()) >= self._job.total:
             return
         gained, left = clock - self._clock, self._job.total - clock
-        steady = gained > 0 and self._code.spent >= self._steady_from
-        (self._prefetch or self._code).expect(self._seconds * left / gained if steady else 0.0)
+        (self._prefetch or self._code).expect(self._seconds * left / gained if gained > 0 else 0.0)
         self._seconds, self._clock = 0.0, clock
 
     def _mean_clock(self) -> float:

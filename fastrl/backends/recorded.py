@@ -5,7 +5,6 @@ import dataclasses
 from fastrl._common.gym_audit import NotCompilable
 from fastrl._core.entry.handle import MaskAtAddress, Unmasked
 from fastrl._core.envs.recorded import RecordedEnv
-from fastrl._core.jit.compiler import register_random_functions
 from fastrl._core.observations import Indices, Vectors
 from fastrl.backends.cpu import OnCpu
 from fastrl.backends.global_random import keys_of
@@ -34,7 +33,7 @@ class OnRecording(OnCpu):
     """Raises `Outdated` where the job must be started again."""
 
     def __init__(self, job: Job, env: NativeEnv, recorders: Recorders, observations: Space) -> None:
-        register_random_functions()
+        self._in_python = 0.0  # seconds of the last chunk
         with lock:
             recorder = self._recorder = recorders.ready(env.gives_masks)
             recording = self._recording = recorder.ready()
@@ -106,7 +105,14 @@ class OnRecording(OnCpu):
                 raise self._session.error
 
     def _take_steps(self, worker: int, first: int, last: int, steps: int, episodes: int) -> int:
+        code, spent, before = self._code, self._code.spent, self._session.python_seconds
         try:
             return super()._take_steps(worker, first, last, steps, episodes)
         finally:  # before waiting for a table to grow, which waits for the other threads
             self._session.end_chunk()
+            # Specialising the loop would save none of the time in Python.
+            self._in_python = self._session.python_seconds - before
+            code.spent = max(spent, code.spent - self._in_python)
+
+    def _plan_ahead(self, seconds: float) -> None:
+        super()._plan_ahead(max(0.0, seconds - self._in_python))

@@ -19,6 +19,7 @@ class Session:
     readings: Any
     error: BaseException | None
     may_restart: bool
+    python_seconds: float
     addresses: tuple[int, int]
     def __init__(
         self, recorder: Any, recording: Any, lock: Any, reader: Any, n_agents: int

@@ -7,6 +7,7 @@ snapshots. Agents are detached while recording has cost more time than it is all
 cimport cython
 cimport numpy as cnp
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.time cimport monotonic
 from libc.stdint cimport int64_t, intptr_t, uint64_t
 
 from fastrl.recording._player cimport Player
@@ -55,6 +56,7 @@ cdef class Session:
     cdef Reader reader
     cdef readonly object files, requests, replies, readings, error
     cdef public bint may_restart
+    cdef readonly double python_seconds
     cdef double[:, ::1] file_of, vector_of
     cdef int64_t[::1] reading_of, issued
     cdef Request *request_of
@@ -268,8 +270,11 @@ cdef class Session:
 
 cdef double _answer(void *address, int64_t agent) noexcept with gil:
     cdef Session session = <Session> address
+    # A detached step is too short to be worth timing.
+    cdef double start = -1 if session.holder == agent else monotonic()
     try:
         if session.answer(agent) == 0:
+            session.python_seconds += 1.5 * session.step_seconds if start < 0 else monotonic() - start
             return 0
     except BaseException as error:
         if session.error is None:

@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import datetime
-import importlib
 import io
 import os
 import random
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.utils import seeding
 
+from fastrl._core.jit.compiler import register_random_functions
 from fastrl.recording import generators
 from fastrl.recording._trace import ThreadSwitch, trace
 from fastrl.recording.code import is_library
@@ -163,8 +163,7 @@ class _ScipyGenerator:
 
 def patches_for(names: set[str], bindings: Iterable[Binding]) -> list[tuple[Binding, Any]]:
     """Return what to bind where, for an env whose code has these names and these variables."""
-    # Numba loads this at its first compilation, and must find the real functions to stand for.
-    importlib.import_module("numba.cpython.randomimpl")
+    register_random_functions()
     wanted: list[tuple[Any, Iterable[str]]] = [
         (np.random, np.random.__all__),
         (random, random.__all__),
