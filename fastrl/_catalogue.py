@@ -134,6 +134,10 @@ def lone_agents() -> None:
         quick_loops(classes, itertools.starmap(model, sizes))
 
 
+def recorded_envs() -> None:
+    quick_loops([fastrl.QLearning, fastrl.Sarsa], [recorded("FrozenLake-v1")])
+
+
 def populations() -> None:
     for dtype in "float64", "float32":
         envs = model(9, 1), model(9, 2)
@@ -261,6 +265,7 @@ FAMILIES = {
         agents("tables32", partial(tables, ONE_STEP, "float32")),
         agents("features", features),
         quick("lone_agents", lone_agents, patience=8),
+        quick("recorded", recorded_envs, patience=4),
         quick("populations", populations, patience=1.5),
         quick("few_actions", populations_of_few_actions, "n_actions", patience=2.5),
         agents("predictors", predictors, "weights", literal={"width"}),
