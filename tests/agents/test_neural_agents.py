@@ -97,6 +97,7 @@ def test_dqn_targets_stop_at_ends_and_exploring_and_are_clipped(n_steps, capacit
     rates = {"learning_rate": steady(0.01), "epsilon": steady(0.25), "gamma": 0.5}
     agent = DQN(BOX, 3, hidden=(8,), optimizer="sgd", **rates, **options)
     agent.weights[-1][:, -1] *= 40  # so that values stray beyond the possible on both sides
+    agent.biases[0][:] = 0.1  # the first inputs are 0 but for rounding, which must not gate a unit
     oracle, head, bits = Oracle(agent.weights, agent.biases, "relu"), head_of(0.1), stream_of(agent)
     (terminated, truncated), explored = endings(40), []
     for step, inputs, masks, actions, rewards, _, _ in wander(agent, 40, 3):

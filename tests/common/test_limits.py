@@ -86,4 +86,4 @@ def test_without_groups_the_machine_is_the_limit(machine):
 def test_a_population_beyond_its_jobs_limit_is_refused(machine):
     machine("0::/job/step\n", UNIFIED, {"job/memory.max": 2 * GIB, "job/step/memory.max": "max"})
     with pytest.raises(MemoryError, match=r"1\.0 GiB is available"):
-        fastrl.QLearning(10**6, 4, n_agents=64)
+        fastrl.QLearning(10**6, 4, n_agents=64, table="dense")

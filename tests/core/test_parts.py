@@ -175,5 +175,7 @@ RECORDS = {
 def test_a_records_declared_type_is_its_dtype(protocol):
     dtype, hints = RECORDS[protocol], typing.get_type_hints(protocol)
     declared = {name: np.dtype(RECORDS.get(kind, kind)) for name, kind in hints.items()}
-    assert declared == {name: dtype[name] for name in dtype.names if name != "padding"}
+    stored = {name: dtype[name] for name in dtype.names if name != "padding"}
+    # An `int` may be stored narrower.
+    assert declared == {name: int if each.kind == "i" else each for name, each in stored.items()}
     assert dtype.itemsize % 8 == 0

@@ -32,7 +32,10 @@ def require_table(label: str, q: Any, shape: tuple[int, int], n_agents: int | No
 
 def by_state(start: Any) -> bool:
     """Say whether starting values have an axis for the states."""
-    return np.ndim(start) >= 2 and np.shape(start)[-2] != 1
+    try:
+        return np.ndim(start) >= 2 and np.shape(start)[-2] != 1
+    except ValueError:  # they are ragged, which building a dense table reports by name
+        return True
 
 
 def require_no_rows(name: str, q: Any, start: Any) -> None:
