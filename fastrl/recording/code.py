@@ -113,9 +113,9 @@ def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
     return (where.lineno, where.col_offset) if where else (None, None)
 
 
-def with_builtins(function: FunctionType, replaced: dict[str, Any]) -> FunctionType:
+def with_builtins(function: Any, replaced: dict[str, Any]) -> FunctionType:
     """Return a copy of a function that has the same globals, and some other built-ins."""
-    scope, own = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+    scope, own = function.__globals__, function.__builtins__
     before = scope.get("__builtins__", own)
     scope["__builtins__"] = own | replaced  # which a function looks up once, as it is made
     try:
