@@ -2,4 +2,5 @@
 
 import os
 
-os.environ.setdefault("FASTRL_SPECIALISE", "always")
+if not os.environ.get("FASTRL_SMALL_BENCHMARKS"):  # a smoke run need not wait for the compiler
+    os.environ.setdefault("FASTRL_SPECIALISE", "always")
