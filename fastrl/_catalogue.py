@@ -115,6 +115,7 @@ def features() -> None:
         play(agent, env)
         step(agent, env, masks=False)
         agent.encode(np.zeros(4))
+    play(fastrl.QLearning.for_env(env, features=bins), recorded("CartPole-v1"))
 
 
 def quick_loops(classes: list[Any], envs: Iterable[Any], **options: Any) -> None:
@@ -269,7 +270,11 @@ FAMILIES = {
         quick("populations", populations, patience=1.5),
         quick("few_actions", populations_of_few_actions, "n_actions", patience=2.5),
         agents("predictors", predictors, "weights", literal={"width"}),
-        agents("neural", partial(neural, lambda: list(map(gym.make, CONTROL)), False), patience=30),
+        agents(
+            "neural",
+            partial(neural, lambda: [*map(gym.make, CONTROL), recorded("CartPole-v1")], False),
+            patience=30,
+        ),
         agents(
             "neural_finite",
             partial(neural, lambda: [model(9, 1), model(9, 2), recorded("Taxi-v4")], False),
