@@ -45,9 +45,9 @@ class Paths:
 
     def with_same_chance(self) -> "Paths":
         """Return a copy that draws what this one is about to."""
-        twin = copy.copy(self)
-        twin._rng = copy.deepcopy(self._rng)
-        return twin
+        other = copy.copy(self)
+        other._rng = copy.deepcopy(self._rng)
+        return other
 
     def settled(self, start: Place) -> Place:
         """Return a new place: where certain play meets its cycle, or else the same."""
