@@ -66,7 +66,8 @@ size_of = numba.njit(lambda part: len(part.values))
 @given(st.floats(-1e6, 1e6), st.integers(0, 3))
 def test_compiled_code_reads_each_field(factor, first):
     part = rows(values=np.arange(6.0).reshape(2, 3), change=Scale(factor=factor), first=first)
-    assert total_of(part) == sum(factor * value for value in range(first, first + 3))
+    # Not `sum`, which from Python 3.12 on corrects its rounding.
+    assert total_of(part) == factor * first + factor * (first + 1) + factor * (first + 2)
 
 
 def test_a_subclass_overrides_and_a_field_may_be_none():
