@@ -161,7 +161,7 @@ class _Pickler(pickle.Pickler):
         if kind in (object, CodeType) or isinstance(obj, ModuleType | MDP) or _is_global(obj):
             return self._share(obj)
         if kind is CellType:
-            return CellType, (), _contents(obj), None, None, _fill
+            return CellType, (), cell_contents(obj), None, None, _fill
         if kind is MethodType:
             return MethodType, (obj.__func__, obj.__self__)
         if kind is weakref.ref and obj() is not None:
@@ -281,7 +281,7 @@ def _reach(function: Any) -> list[Any]:
     waiting = [function] if isinstance(function, FunctionType) else []
     while waiting:
         current = waiting.pop()
-        enclosed = (value for cell in current.__closure__ or () for value in _contents(cell))
+        enclosed = (value for cell in current.__closure__ or () for value in cell_contents(cell))
         for value in (*_globals_of(current).values(), *enclosed):
             is_sibling = type(value) is FunctionType and value.__module__ == function.__module__
             if is_sibling and id(value) not in found:
@@ -290,7 +290,8 @@ def _reach(function: Any) -> list[Any]:
     return list(found.values())
 
 
-def _contents(cell: CellType) -> list[Any]:
+def cell_contents(cell: CellType) -> list[Any]:
+    """Return a list of the cell's value, or an empty one if it has none yet."""
     return [] if cell == CellType() else [cell.cell_contents]
 
 

@@ -130,7 +130,7 @@ def recorded_in(env: Any) -> "tuple[Recorders, int | None] | None":
     """Return the recorders and the time limit of a `RecordedEnv`, under time limits or bare."""
     if not isinstance(getattr(env, "unwrapped", None), RecordedEnv):
         return None
-    inner, limit = without_time_limit(env, rewires=False)
+    inner, limit = without_time_limit(env)
     if not isinstance(inner, RecordedEnv):
         return None
     return inner._recorders, min(filter(None, (limit, inner._recorders.time_limit)), default=None)
@@ -156,7 +156,7 @@ class Recorders(StandIn):
                 self.env = copy_of(env, self.surroundings)
             except TypeError as error:
                 raise refusal(f"it cannot be copied ({error.__cause__ or error})") from error
-        self.time_limit = without_time_limit(self.env, rewires=False)[1]
+        self.time_limit = without_time_limit(self.env)[1]
         self._start(token)
 
     def ready(self, masked: bool) -> Recorder:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from fastrl.envs.copies import cell_contents
 from fastrl.models.mdp import MDP
 from fastrl.recording.code import is_library
 
@@ -123,7 +124,7 @@ def contents(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray):
         return value.ravel().tolist()
     if isinstance(value, types.CellType):
-        return [] if value == types.CellType() else [value.cell_contents]
+        return cell_contents(value)
     held = (slot for slot in slots_of(value.__class__) if hasattr(value, slot.__name__))
     return [part for slot in held for part in (slot.__name__, slot.__get__(value))]
 

@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium.utils import seeding
 
 from fastrl._core.jit.compiler import register_random_functions
+from fastrl.envs.copies import cell_contents
 from fastrl.recording import generators
 from fastrl.recording._trace import ThreadSwitch, trace
 from fastrl.recording.code import is_library
@@ -35,7 +36,7 @@ class Binding(NamedTuple):
     def get(self) -> Any:
         """Return its value, as it is without any patch."""
         if isinstance(self.holder, CellType):
-            value = MISSING if self.holder == CellType() else self.holder.cell_contents
+            value = next(iter(cell_contents(self.holder)), MISSING)
         else:
             names = self.holder if isinstance(self.holder, dict) else vars(self.holder)
             value = names.get(self.name, MISSING)

@@ -88,7 +88,7 @@ class Recorder:
             self.recording, self._is_improvable = None, False
             with contextlib.suppress(Outdated), self.playing():
                 try:
-                    self.recording = self.recording or self._calibrate()
+                    self.recording = self._calibrate()
                 except (Exception, WrongRole):
                     self.surroundings.require_unchanged()  # the likelier cause
                     raise

@@ -40,19 +40,21 @@ def copy_of(env: Any, surroundings: Surroundings, with_stand_ins: bool = False) 
     return maker_of(env, substitute)()
 
 
-def without_time_limit(env: Any, rewires: bool = True) -> tuple[Any, int | None]:
-    """Take off the outer time limits, which the loop keeps. `rewires` drops inner checkers too."""
+def without_time_limit(env: Any) -> tuple[Any, int | None]:
+    """Return what is inside the outer time limits and checkers, and the limit for the loop."""
     limits = []
     while _is_own(env, *_CHECKERS, wrappers.TimeLimit):
         limits += [step_limit(env)] if type(env) is wrappers.TimeLimit else []
         env = env.env
-    layer = env
-    while rewires and isinstance(layer, gym.Wrapper):
+    return env, min(map(int, limits), default=None)
+
+
+def _drop_inner_checkers(layer: Any) -> None:
+    while isinstance(layer, gym.Wrapper):
         if _is_own(layer.env, *_CHECKERS):
             layer.env = layer.env.env  # type: ignore[attr-defined]
         else:
             layer = layer.env
-    return env, min(map(int, limits), default=None)
 
 
 def _is_own(env: Any, *classes: type) -> bool:
@@ -69,6 +71,7 @@ class Workspace:
     ) -> None:
         self._surroundings, self._plan = surroundings, plan
         env, self.time_limit = without_time_limit(copy_of(given, surroundings, True))
+        _drop_inner_checkers(env)
         self.snapshots = Snapshots(plan.assign, surroundings.objects)
         n_outside = len(self.snapshots.constants)
         self.snapshots.add(env)
