@@ -3,15 +3,14 @@
 import collections
 import contextlib
 import pickle
-import random
 import uuid
 import weakref
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.vector import VectorEnv
 
+from fastrl._common.global_generators import global_generators_kept
 from fastrl._common.gym_audit import NotCompilable
 from fastrl.envs import copies
 from fastrl.envs.compile import compile_env, spaces_of
@@ -175,12 +174,8 @@ class Recorders(StandIn):
 
     def _seed_once(self) -> None:
         """Some envs make their generator only in a `reset` with a seed."""
-        states = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
-        try:
+        with global_generators_kept():
             self.env.reset(seed=0)
-        finally:
-            np.random.set_state(states[0])  # noqa: NPY002
-            random.setstate(states[1])
 
     def for_exploring(self, masked: bool) -> Recorder:
         with lock:

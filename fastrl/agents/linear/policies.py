@@ -1,14 +1,13 @@
 """The forms of `policy=` and `behaviour=`."""
 
-import contextlib
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from fastrl._common import checks
+from fastrl._common.global_generators import global_generators_kept
 from fastrl._core.linear import given_policies
 from fastrl.agents.linear import functions
 from fastrl.agents.linear.features import FeatureMap
@@ -35,7 +34,7 @@ class GivenPolicy:
         self.table: Any = None
         self.samples = False
         if callable(given):
-            with _global_generators_kept() as drew:
+            with global_generators_kept() as drew:
                 given = self._studied(given)
                 self.samples |= self._gives_actions and drew()
             if given is None or self.samples:
@@ -245,19 +244,3 @@ def _require_distributions(label: str, chances: Any) -> None:
     checks.require(label, chances, chances >= 0, "a probability")
     totals = np.asarray(chances.sum(axis=-1))
     checks.require(f"{label}'s sum", totals, abs(totals - 1) <= SUM_TOLERANCE, "1")
-
-
-@contextlib.contextmanager
-def _global_generators_kept() -> Iterator[Callable[[], bool]]:
-    """Yield a test of whether the body has drawn from them, and then put them back."""
-    python, numpy = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
-    try:
-        yield (
-            lambda: (
-                random.getstate() != python
-                or repr(np.random.get_state(legacy=False)) != repr(numpy)  # noqa: NPY002
-            )
-        )
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
